@@ -12,7 +12,7 @@ from harness_protocol.conversations import ReportEvent
 from harness_protocol.daemon import MULTILINGUAL_EMBEDDER
 from harnessd.memory import terms
 from harnessd.memory.languages import detection, stemming
-from harnessd.memory.statements import learning, replacing
+from harnessd.memory.statements import remarks, replacing
 from harnessd.memory.statements.prompts import read_prompt
 
 
@@ -222,5 +222,12 @@ def test_forms_of_a_word_are_kin(language, word, other, are_kin):
 )
 def test_reversals_and_standing_instructions_are_read(earlier, later, rule):
     assert replacing.replaces(later, earlier)
-    assert list(learning.remarks_in(rule, is_feedback=False))
-    assert not list(learning.remarks_in(earlier, is_feedback=False))
+    assert list(remarks.find(rule, is_feedback=False))
+    assert not list(remarks.find(earlier, is_feedback=False))
+
+
+@pytest.mark.parametrize(
+    "text", ["ngày mai thời tiết Hà Nội thế nào", "nie działa logowanie na stronie", "die Frist endet im Mai"]
+)
+def test_another_languages_never_makes_no_rule(text):
+    assert remarks.Strength.STANDING not in [remark.strength for remark in remarks.find(text)]

@@ -197,3 +197,12 @@ PHRASES = {
         потому что, 但是, 因为, 所以, ので, 하지만,
         omdat, ponieważ, але, çünkü, tetapi, karena, nhưng, لكن, लेकिन, क्योंकि, เพราะ""",
 }
+
+# Words that are one language's cue, and mean something else in another: their cues there, by language and word.
+FALSE_FRIENDS: dict[tuple[str, str], frozenset[Cue]] = {
+    ("pl", "nie"): frozenset({Cue.NOT}),
+    **{(language, "mai"): frozenset() for language in ("de", "fr", "ro", "sv", "vi")},
+    ("nl", "pas"): frozenset(),
+    ("id", "pas"): frozenset(),
+    ("vi", "non"): frozenset(),
+}

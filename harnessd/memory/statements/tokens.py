@@ -10,7 +10,7 @@ from typing import NamedTuple
 from harnessd.memory.languages import detection, roles, word_pieces
 from harnessd.memory.languages.roles import Role
 from harnessd.memory.statements import common_words
-from harnessd.memory.statements.cue_phrases import PHRASES, Cue
+from harnessd.memory.statements.cue_phrases import FALSE_FRIENDS, PHRASES, Cue
 
 _UNSPACED = roles.UNSPACED
 _LETTER = rf"(?:[^\W{_UNSPACED}]|[{roles.VOWEL_SIGNS}])"
@@ -99,7 +99,7 @@ def of_sentence(sentence: str) -> list[Token]:
         elif _IS_UNSPACED(word.text):
             tokens += _of_unspaced(word.text, language)
         elif phrase:
-            tokens.append(Token(phrase, _CUES[phrase]))
+            tokens.append(Token(phrase, FALSE_FRIENDS.get((language, phrase), _CUES[phrase])))
         elif language != detection.ENGLISH and _says_nothing(pieces[position], word, language):
             tokens.append(word._replace(keys=()))
         elif word.text == "any" and (_ends_a_clause(words, position) or words[position - 1].text == "as"):
