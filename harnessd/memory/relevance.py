@@ -6,6 +6,7 @@ ln(N * n), so that is the bar. The user's own words get in below it, and what an
 """
 
 import math
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -20,6 +21,8 @@ _BAR_FOR_THE_USER = -2.5
 _BAR_FOR_AN_AGENT = 1.5
 _BAR_FOR_A_QUESTION = -2.0
 _FEW_ITEMS = 6
+# Two links to one site share many words, which say nothing.
+_LINK = re.compile(r"https?://\S+")
 _EVERYDAY_WEIGHT = 0.3
 # What each unit of similarity is worth, above the middle hit's.
 _SIMILARITY_WORTH = 20
@@ -88,7 +91,7 @@ class Relevance:
         return sum(self._rarities[term] for term in self._shared(text)) >= self._least_telling
 
     def _shared(self, text: str) -> list[str]:
-        return sorted(self._worths.keys() & set(terms.of_item(text, self._language)))
+        return sorted(self._worths.keys() & set(terms.of_item(_LINK.sub(" ", text), self._language)))
 
     def is_beyond_chance(self, hit: Hit, passage: str, *, is_the_users: bool) -> bool:
         likeness = max(0.0, (hit.similarity or 0.0) - self._chance_similarity)

@@ -62,17 +62,16 @@ def read_prompt(text: str) -> Prompt:
     is_question = bool(_ASKS.match(text)) or any(statement.is_question for statement in statements)
     looks_back = bool(_LOOKS_BACK.search(text))
     names_a_tool_line = _NAMES_WHAT_TOOLS_HOLD.search(text) and (looks_back or not text.isascii())
+    is_brief = len(text) <= _MAX_QUESTION_CHARS
+    asks_of_the_past = bool(_ASKS.match(text)) and looks_back and not is_routine
     return Prompt(
         statements,
         keys,
         work,
         is_routine=is_routine,
         is_question=is_question,
-        asks_a_fact=is_question
-        and not is_routine
-        and len(text) <= _MAX_QUESTION_CHARS
-        and not _REQUESTS.search(text),
-        asks_for_tool_lines=bool(names_a_tool_line) or (is_question and looks_back and not is_routine),
+        asks_a_fact=is_question and not is_routine and is_brief and not _REQUESTS.search(text),
+        asks_for_tool_lines=is_brief and (bool(names_a_tool_line) or asks_of_the_past),
     )
 
 

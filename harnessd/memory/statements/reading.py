@@ -34,6 +34,11 @@ _DESCRIBES = frozenset(
 )
 _AUXILIARIES = frozenset("is are was were does did can could will would has have i it they".split())
 _BEFORE_A_MEANS = frozenset("in on with via through over by from as en con mit avec в через".split())
+_ASKS_YES_OR_NO = re.compile(
+    r"(?:(?:so|then|also|and|but|ok)\W+){0,2}"
+    r"(?:is|are|should|can|could|would(?:n['’]?t)?|do|does) (?:we|it|there|i)\b(?<!do it)",
+    re.IGNORECASE,
+)
 _ARROWS = ("->", "=>", "→")
 _IN_EXCHANGE_FOR = ("por", "par", "durch", "gegen")
 _GIVES_UP = frozenset({Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES})
@@ -164,6 +169,8 @@ class Statement:
     @cached_property
     def is_question(self) -> bool:
         if self.text.rstrip("\"')*!").endswith(("?", "？", "吗", "ですか", "ますか")):
+            return True
+        if _ASKS_YES_OR_NO.match(self.text):
             return True
         return bool(self.tokens) and self.tokens[0].text in _QUESTION_WORDS
 
