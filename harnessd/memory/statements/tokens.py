@@ -64,7 +64,9 @@ def _index_phrases() -> dict[str, frozenset[Cue]]:
         for phrase in phrases.split(","):
             for wording in _spell_out(phrase):
                 cues[wording].add(cue)
-    return {wording: frozenset(found) for wording, found in cues.items()}
+    # Thousands of wordings share a few dozen sets.
+    shared = {kinds: kinds for kinds in map(frozenset, cues.values())}
+    return {wording: shared[frozenset(found)] for wording, found in cues.items()}
 
 
 _CUES = _index_phrases()
