@@ -213,7 +213,11 @@ class _Packer:
         self._place_recent(recent, reserve=self._room.half() if recalled else nothing)
         for piece in recalled:
             if piece.id not in self._placed:
-                self._place(piece, self._room, may_cut=piece.kind not in ("memory", "rule"))
+                # In lines, the last of the room is not worth a fragment.
+                is_worth_cutting = self._render is _render_in_tags or not self._placed
+                self._place(
+                    piece, self._room, may_cut=is_worth_cutting and piece.kind not in ("memory", "rule")
+                )
         self._place_recent(recent, reserve=nothing)
 
         # What changes least comes first, so that a provider's cache of the prompt's start is of use.

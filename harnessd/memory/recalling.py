@@ -28,8 +28,9 @@ if TYPE_CHECKING:
 # For so long, what was pushed or passing on a branch is still worth knowing there.
 _STATE_HOLDS_S = 12 * 3600
 _HITS_WITH_A_LATEST_WORD = 3
-# Unasked, a prompt gets so many excerpts of what agents wrote, and so many records of runs.
+# Unasked, a prompt gets so many excerpts of what agents wrote, chunks of files, and records of runs.
 _MAX_EXCERPTS = 3
+_MAX_CHUNKS = 4
 _MAX_RECORDS = 2
 _OPENING_CHARS = 200
 _SAME_TASK = 0.5
@@ -84,6 +85,7 @@ class _Recall:
         # The sentences that made the rules which are given, by their message's id.
         self._given_as_rules: dict[str, set[str]] = {}
         self._excerpts_left = _MAX_EXCERPTS
+        self._chunks_left = _MAX_CHUNKS
         self._records_left = _MAX_RECORDS
         self._latest_words_left = _HITS_WITH_A_LATEST_WORD
 
@@ -142,7 +144,7 @@ class _Recall:
         ):
             raise _LeftOut(f"it is below the relevance floor: {pieces.describe_match(hit)}")
         if hit.kind == "chunk":
-            self._pieces[hit.id] = pieces.of_hit(hit, self._occasion.query)
+            self._offer_chunk(hit)
         elif hit.role == "system" and (hit.thread or "").startswith(threads.RUN_PREFIX):
             self._offer_record(hit)
         elif hit.kind == "memory":
@@ -174,6 +176,12 @@ class _Recall:
             and self._relevance.is_telling(statement.text)
             for statement in opening
         )
+
+    def _offer_chunk(self, hit: Hit) -> None:
+        if self._occasion.is_unasked and not self._chunks_left:
+            raise _LeftOut("there are better chunks")
+        self._chunks_left -= 1
+        self._pieces[hit.id] = pieces.of_hit(hit, self._occasion.query)
 
     def _offer_record(self, hit: Hit) -> None:
         """Offer the record that a run has left, if the run is still in that state and had much the same task."""
