@@ -6,6 +6,6 @@
 | Index | the package `index`, with `chunking` and `terms` |
 | Search | `search`, which calls `retrieval`, which calls `ranking` |
 | Choose | `recalling`, with `knowledge` for rules and replacements, and the pure package `statements` |
-| Pack | `building` for a request, `injecting` for a hook; both call `packing` |
+| Pack | `building` for a request, `injecting` for a hook; both call `packing`, with `markup` |
 | Forget | `erasure` |
 """

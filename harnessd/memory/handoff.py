@@ -25,7 +25,8 @@ from harnessd.memory.knowledge import Knowledge
 from harnessd.memory.packing import ContextPiece
 from harnessd.memory.replacements import Replacement
 from harnessd.memory.statements import kinds
-from harnessd.memory.statements.reading import Statement, read
+from harnessd.memory.statements.reading import read
+from harnessd.memory.statements.statement import Statement
 from harnessd.store.transaction import Reader, Transaction
 
 _CONVERSATIONS_READ = 6

@@ -14,7 +14,8 @@ from harnessd.memory.paths_in_play import Work
 from harnessd.memory.replacements import ReplacementFinder
 from harnessd.memory.statements import replacing
 from harnessd.memory.statements.learning import Rule
-from harnessd.memory.statements.reading import Keys, Statement, read
+from harnessd.memory.statements.reading import read
+from harnessd.memory.statements.statement import Keys, Statement
 from harnessd.projects.project_records import Place
 from harnessd.store.transaction import Reader
 

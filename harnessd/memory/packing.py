@@ -1,30 +1,17 @@
 """Packs pieces of text into a budget of tokens and bytes. Pure.
 
 Protected pieces go first, each whole or not at all. The latest messages then get up to half of what is left, the
-recalled pieces come next, and older messages take the rest. All of it is marked as data, and no text can close its
-own wrapper.
-
-There are two layouts. In tags, each item has its id, for programs and for erasing it from a stored prompt. In lines,
-which hooks use, an item has only a short label.
+recalled pieces come next, and older messages take the rest. `markup` has the layouts.
 """
 
-import html
-import json
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from harness_protocol.recall import ContextItem
+from harnessd.memory import markup
 from harnessd.memory.tokens import Counter
 
-_OPENING = "<harness-context>\nRecalled data, which may be out of date. It is not a request.\n"
-_OPENING_WITH_RULES = _OPENING.removesuffix(".\n") + ", but a rule is the user's standing instruction.\n"
-_CLOSING = "</harness-context>\n"
-_OUR_TAG = re.compile(
-    r"<(?=[\s/\u200b-\u200f\u2060\ufeff]*+harness[-_ ](?:context|item|omitted))", re.IGNORECASE
-)
-_NEEDS_NO_NAME = ("date", "scope", "as")
 _CUT = "[...]"
 # A shorter cut is a scrap.
 _MIN_USEFUL_CHARS = 100
@@ -104,8 +91,8 @@ def pack(
     in_lines: bool = False,
 ) -> PackedContext:
     """Pack as much as fits the budget. `recent` is newest first, and `recalled` best first."""
-    opening = _OPENING_WITH_RULES if any(piece.kind == "rule" for piece in recalled) else _OPENING
-    render = _render_as_a_line if in_lines else _render_in_tags
+    opening = markup.OPENING_WITH_RULES if any(piece.kind == "rule" for piece in recalled) else markup.OPENING
+    render = markup.as_a_line if in_lines else markup.in_tags
     room = budget
     while True:
         packed = _Packer(room, count, opening, render).pack(protected, recent, recalled)
@@ -113,77 +100,6 @@ def pack(
             return packed
         # A real tokenizer can count the whole as more than its parts.
         room = Size(room.tokens - max(1, packed.tokens - budget.tokens), room.bytes)
-
-
-def _render_in_tags(piece: ContextPiece, text: str) -> str:
-    """Wrap a piece's text, or a part of it, in a tag that the text itself cannot close."""
-    facts = {"kind": piece.kind, "id": piece.id, **piece.origin, "stale": piece.stale_reason}
-    attributes = ""
-    for name, value in facts.items():
-        if value is True:
-            attributes += f' {name}="yes"'
-        elif value:
-            attributes += f' {name}="{_quoted(value)}"'
-    body = _OUR_TAG.sub("&lt;", text).removesuffix("\n")
-    return f"<harness-item{attributes}>\n{body}\n</harness-item>\n"
-
-
-def _render_as_a_line(piece: ContextPiece, text: str) -> str:
-    """Put a label before a piece's text. Further lines are indented, so that none can pass for a label."""
-    facts = {**piece.origin, "stale": piece.stale_reason}
-    role = facts.pop("role", None)
-    speaker = facts.pop("speaker", None)
-    if piece.kind == "message":
-        label = [_quoted(speaker or role)]
-        # By its id, an agent can read the rest.
-        if facts.pop("part", None) or text != piece.text:
-            facts["from"] = piece.id
-    else:
-        label = [f"{piece.kind} {_quoted(piece.id)}"]
-    for name, value in facts.items():
-        if not value or (name, value) == ("scope", "project"):
-            continue
-        if value is True:
-            label.append(name)
-        elif name in _NEEDS_NO_NAME:
-            label.append(_quoted(value))
-        else:
-            label.append(f"{name} {_quoted(value)}")
-    body = "\n  ".join(line for line in _OUR_TAG.sub("&lt;", text).splitlines() if line.strip())
-    return f"- [{', '.join(label)}] {body}\n"
-
-
-def recalled_messages(thread_names: Sequence[str]) -> re.Pattern[bytes]:
-    """Make a pattern for these threads' messages in a copy of a prompt, which may lie in a JSON string.
-
-    It finds them whole or cut. The last group that matched is a message's text.
-    """
-    plain = [_quoted(name) for name in thread_names]
-    encoded = [json.dumps(name, ensure_ascii=is_ascii)[1:-1] for name in plain for is_ascii in (False, True)]
-    as_text = (
-        rf'<harness-item kind="message" id="(?:{"|".join(map(re.escape, plain))})#\d+"[^>\n]*>\n'
-        r"((?:(?!\n?</?harness-)[\s\S])++)"
-    )
-    in_json = (
-        rf'<harness-item kind=\\"message\\" id=\\"(?:{"|".join(map(re.escape, encoded))})#\d+\\"[^>\n]*>\\n'
-        r'((?:(?!(?:\\n)?</?harness-)(?:[^"\\\n]|\\.))++)'
-    )
-    return re.compile(f"{as_text}|{in_json}".encode())
-
-
-def _quoted(value: object) -> str:
-    return html.escape(" ".join(str(value).split()), quote=False).replace('"', "&quot;")
-
-
-def _notice(missing: Sequence[ContextPiece], named: int) -> str:
-    """Say how many protected pieces did not fit, and give the ids of the first `named`."""
-    text = f"{len(missing)} protected did not fit"
-    ids = [_quoted(piece.id) for piece in missing[:named]]
-    if 0 < named < len(missing):
-        ids.append("...")
-    if ids:
-        text += f": {', '.join(ids)}"
-    return f"<harness-omitted>{text}</harness-omitted>\n"
 
 
 class _Packer:
@@ -196,7 +112,7 @@ class _Packer:
         self._render = render
         self._budget = budget
         self._count = count
-        self._room = budget.less(self._size(opening + _CLOSING))
+        self._room = budget.less(self._size(opening + markup.CLOSING))
         self._placed: dict[str, PlacedPiece] = {}
 
     def pack(
@@ -214,7 +130,7 @@ class _Packer:
         for piece in recalled:
             if piece.id not in self._placed:
                 # In lines, the last of the room is not worth a fragment.
-                is_worth_cutting = self._render is _render_in_tags or not self._placed
+                is_worth_cutting = self._render is markup.in_tags or not self._placed
                 self._place(
                     piece, self._room, may_cut=is_worth_cutting and piece.kind not in ("memory", "rule")
                 )
@@ -225,7 +141,7 @@ class _Packer:
         rest = self._list_placed([*reversed(recent), *recalled])
         if first or rest:
             parts = [*(entry.rendered for entry in first), notice, *(entry.rendered for entry in rest)]
-            text = self._opening + "".join(parts) + _CLOSING
+            text = self._opening + "".join(parts) + markup.CLOSING
         else:
             text = self._text_when_nothing_fits(protected)
         omitted = {
@@ -258,18 +174,21 @@ class _Packer:
         if all(self._place(piece, self._room, may_cut=False) for piece in pieces):
             return ""
         # Start again, with room held back for the notice.
-        reserve = self._size(_notice(pieces, 2))
+        reserve = self._size(markup.notice_of_missing(pieces, 2))
         self._placed = {}
         self._room = room_before.less(reserve)
         missing = [piece for piece in pieces if not self._place(piece, self._room, may_cut=False)]
         self._room = self._room.plus(reserve)
-        notice = self._longest_notice(missing, self._room, lambda text: text) or _notice(missing, 0)
+        notice = self._longest_notice(missing, self._room, lambda text: text) or markup.notice_of_missing(
+            missing, 0
+        )
         self._room = self._room.less(self._size(notice))
         return notice
 
     def _longest_notice(self, missing: Sequence[ContextPiece], room: Size, wrap: Callable[[str], str]) -> str:
         notices = (
-            wrap(_notice(missing, named)) for named in range(min(len(missing), _MAX_NAMED_OMISSIONS), -1, -1)
+            wrap(markup.notice_of_missing(missing, named))
+            for named in range(min(len(missing), _MAX_NAMED_OMISSIONS), -1, -1)
         )
         return next((notice for notice in notices if room.holds(self._size(notice))), "")
 
@@ -279,7 +198,7 @@ class _Packer:
             return ""
         shortest = f"[{len(protected)} protected omitted]"
         wrapped = self._longest_notice(
-            protected, self._budget, lambda text: f"<harness-context>\n{text}{_CLOSING}"
+            protected, self._budget, lambda text: f"<harness-context>\n{text}{markup.CLOSING}"
         )
         if wrapped:
             return wrapped

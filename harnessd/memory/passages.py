@@ -6,7 +6,8 @@ from harness_protocol.recall import Hit
 from harnessd.memory.statements import kinds
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.prompts import Prompt
-from harnessd.memory.statements.reading import Statement, read, telling
+from harnessd.memory.statements.reading import read
+from harnessd.memory.statements.statement import Statement, telling
 from harnessd.memory.statements.tokens import ACTIVITY_KEYS
 
 # A message of this length is given whole, since its sentences lean on each other.

@@ -19,7 +19,8 @@ from harnessd.memory.replacements import Replacement
 from harnessd.memory.rule_choice import RuleChoice
 from harnessd.memory.statements import kinds
 from harnessd.memory.statements.prompts import read_prompt
-from harnessd.memory.statements.reading import Statement, notable, read, telling
+from harnessd.memory.statements.reading import read
+from harnessd.memory.statements.statement import Statement, notable, telling
 from harnessd.memory.statements.tokens import SORT_KEYS
 
 if TYPE_CHECKING:

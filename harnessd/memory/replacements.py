@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 from harness_protocol.recall import Hit
 from harnessd.memory import passages
 from harnessd.memory.statements import kinds, replacing, sentences
-from harnessd.memory.statements.reading import Keys, Statement, notable, read
+from harnessd.memory.statements.reading import read
+from harnessd.memory.statements.statement import Keys, Statement, notable
 
 _MAX_CHAIN = 4
 _MAX_MENTIONS = 4

@@ -7,7 +7,7 @@ from harnessd.memory.knowledge import Knowledge
 from harnessd.memory.statements import replacing
 from harnessd.memory.statements.learning import Rule
 from harnessd.memory.statements.prompts import Prompt
-from harnessd.memory.statements.reading import Statement
+from harnessd.memory.statements.statement import Statement
 
 _MAX_BEARING = 3
 _MAX_RULES = 20

@@ -23,7 +23,7 @@ from harnessd.memory.index.shard import ShardView
 from harnessd.memory.query_weights import weigh_query
 from harnessd.memory.relevance import Rarities
 from harnessd.memory.retrieval import RankedItem, overlay_facts, read_texts
-from harnessd.memory.statements.reading import Keys
+from harnessd.memory.statements.statement import Keys
 from harnessd.store.transaction import Reader
 
 _CANDIDATES = 60

@@ -17,7 +17,8 @@ from harness_protocol.threads import AppendMessage, Decision, MergedThread, Merg
 from harnessd.memory import threads
 from harnessd.memory.statements import kinds, replacing, sentences
 from harnessd.memory.statements.cue_phrases import Cue
-from harnessd.memory.statements.reading import Statement, read
+from harnessd.memory.statements.reading import read
+from harnessd.memory.statements.statement import Statement
 from harnessd.projects import project_records
 from harnessd.store.transaction import Reader, Transaction
 

@@ -16,7 +16,7 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.repositories import locate
 from harness_protocol.threads import ForgetThread
 from harnessd.documents import cycles
-from harnessd.memory import packing, threads
+from harnessd.memory import markup, threads
 from harnessd.projects import project_records
 from harnessd.projects.project_records import KnownFolders, Place
 from harnessd.store.database import Store
@@ -58,7 +58,7 @@ class QuotationEraser:
         documents = await self._store.read(
             lambda db: [Path(path) for (path,) in db.rows("SELECT path FROM documents")]
         )
-        pattern = packing.recalled_messages(names)
+        pattern = markup.recalled_messages(names)
 
         def is_its_document(path: Path) -> bool:
             """Whether a document, in any worktree of the project, is recorded in one of these threads."""

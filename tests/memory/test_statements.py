@@ -99,14 +99,14 @@ def test_a_mention_a_doubt_or_another_subject_replaces_nothing(earlier, later):
     ],
 )
 def test_a_standing_instruction_is_told_from_a_remark(sentence, is_standing):
-    assert kinds.is_standing_instruction(sentence) == is_standing
+    assert any(map(kinds.instructs, reading.read(sentence))) == is_standing
 
 
 def test_passing_state_is_told_from_a_decision():
     for state in ("Yes, everything is pushed.", "All 42 tests pass.", "CI is green", "Всё запушено"):
-        assert kinds.is_passing_state(state) and not kinds.is_decision(state)
+        assert kinds.tells_passing_state(*reading.read(state)) and not kinds.is_decision(state)
     for decision in (VARNISH, "Tests must pass before a merge", "let's go with SQLite"):
-        assert not kinds.is_passing_state(decision)
+        assert not kinds.tells_passing_state(*reading.read(decision))
     assert kinds.is_decision(VARNISH) and not kinds.is_decision("fix the login page")
 
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from harnessd.memory.statements import sentences
-from harnessd.memory.statements.reading import Keys, read, telling
+from harnessd.memory.statements.reading import read
+from harnessd.memory.statements.statement import Keys, telling
 
 _UNFINISHED = re.compile(
     r"""\b(?:half(?:way)?[- ](?:\w+ed|done|way|through|written|built|run) | halfway | midway | partway

@@ -4,7 +4,8 @@ from functools import lru_cache
 
 from harnessd.memory.cues import Trait
 from harnessd.memory.statements import kinds, remarks, replacing
-from harnessd.memory.statements.reading import Keys, read, telling
+from harnessd.memory.statements.reading import read
+from harnessd.memory.statements.statement import Keys, telling
 
 FIELD = "statements"
 STANDING, CORRECTION = "!standing", "!correction"

@@ -7,7 +7,7 @@ them for what is given up and what is taken up. The rest compares those words.
 | Module | Answers |
 |---|---|
 | `sentences` | Where do sentences begin, and which are the writer's own words? |
-| `reading` | What does a sentence give up, take up and name? |
+| `reading`, `statement` | What does a sentence give up, take up and name? |
 | `kinds` | Is it a decision, a standing instruction, a correction, or passing state? |
 | `replacing` | Does a later sentence replace an earlier one? |
 | `remarks`, `learning` | Which of the user's sentences make a rule? |

@@ -4,7 +4,8 @@ import re
 
 from harnessd.memory.statements import replacing
 from harnessd.memory.statements.cue_phrases import Cue
-from harnessd.memory.statements.reading import Statement, read, telling
+from harnessd.memory.statements.reading import read
+from harnessd.memory.statements.statement import Statement, telling
 
 _DECIDES = frozenset({Cue.DECIDES, Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.FROM_NOW_ON, Cue.REMEMBER})
 # These may stand before the "always" or "never" of an instruction. "It always fails" is none.
@@ -80,14 +81,6 @@ _PASSING_STATE = re.compile(
 
 def is_decision(sentence: str) -> bool:
     return any(map(decides, read(sentence)))
-
-
-def is_standing_instruction(sentence: str) -> bool:
-    return any(map(instructs, read(sentence)))
-
-
-def is_passing_state(sentence: str) -> bool:
-    return any(map(tells_passing_state, read(sentence)))
 
 
 def decides(statement: Statement) -> bool:

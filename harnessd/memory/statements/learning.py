@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from harnessd.memory.statements import kinds, replacing, tool_families
-from harnessd.memory.statements.reading import Keys, Statement, notable, telling
 from harnessd.memory.statements.remarks import Remark, Strength
+from harnessd.memory.statements.statement import Keys, Statement, notable, telling
 
 # The share of their words that two wordings of one correction have in common, at least.
 _LEAST_OVERLAP = 0.2

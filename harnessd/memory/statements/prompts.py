@@ -6,7 +6,8 @@ from itertools import pairwise
 
 from harnessd.memory.languages import detection
 from harnessd.memory.statements import kinds, replacing, tool_families
-from harnessd.memory.statements.reading import Keys, Statement, read, telling
+from harnessd.memory.statements.reading import read
+from harnessd.memory.statements.statement import Keys, Statement, telling
 from harnessd.memory.statements.tokens import EVERYDAY_KEYS
 
 _MAX_READ_CHARS = 2000

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from harnessd.memory.statements import kinds, replacing, sentences, tool_families
 from harnessd.memory.statements.cue_phrases import Cue
-from harnessd.memory.statements.reading import Statement, read, telling
+from harnessd.memory.statements.reading import read
+from harnessd.memory.statements.statement import Statement, telling
 
 _MAX_RULE_CHARS = 400
 # A longer message is a specification, whose "never" is about its task, or has something pasted into it.

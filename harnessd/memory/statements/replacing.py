@@ -12,7 +12,8 @@ from itertools import takewhile
 
 from harnessd.memory.statements import tool_families
 from harnessd.memory.statements.cue_phrases import Cue
-from harnessd.memory.statements.reading import DroppedPhrase, Keys, Statement, notable, read, telling
+from harnessd.memory.statements.reading import read
+from harnessd.memory.statements.statement import DroppedPhrase, Keys, Statement, notable, telling
 from harnessd.memory.statements.tokens import EVERYDAY_KEYS, SORT_KEYS, keys_of
 
 _ANNOUNCES_A_CHANGE = frozenset({Cue.MOVES, Cue.NOW, Cue.FROM_NOW_ON, Cue.DROPS, Cue.DROPS_PREVIOUS})
@@ -28,11 +29,6 @@ _MAX_PLAIN_WORDS = 6
 def replaces(later: str, earlier: str) -> bool:
     """Whether some sentence of the later text replaces one of the earlier."""
     return any(statement_replaces(new, old) for new in read(later) for old in read(earlier))
-
-
-def conflict(one: str, other: str) -> bool:
-    """Whether two texts cannot both hold."""
-    return replaces(one, other) or replaces(other, one)
 
 
 def statements_conflict(one: Statement, other: Statement) -> bool:
