@@ -101,7 +101,8 @@ def drop(db: Transaction, project: int, rule: Rule) -> None:
         sql = (
             "INSERT OR IGNORE INTO dropped_rules SELECT id, ?, ? FROM threads WHERE project = ? AND name = ?"
         )
-        db.execute(sql, found.seq, found.remark.position, project, found.thread)
+        for position in (found.remark.position, remarks.WHOLE_MESSAGE):
+            db.execute(sql, found.seq, position, project, found.thread)
 
 
 def record_feedback(db: Transaction, project_key: str, root: str, run_id: str, text: str) -> None:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 # For so long, what was pushed or passing on a branch is still worth knowing there.
 _STATE_HOLDS_S = 12 * 3600
-_HITS_WITH_A_LATEST_WORD = 3
+_HITS_WITH_A_LATEST_WORD = 5
 # Unasked, a prompt gets so many excerpts of what agents wrote, chunks of files, and records of runs.
 _MAX_EXCERPTS = 3
 _MAX_CHUNKS = 4
@@ -203,6 +203,8 @@ class _Recall:
         kept = list(statements)
         if hit.role != "tool" and not self._is_of_the_moment(hit):
             kept = [statement for statement in kept if not kinds.tells_passing_state(statement)]
+            if self._prompt.asks_how_things_stand:
+                kept = [statement for statement in kept if kinds.decides(statement) or statement.topic]
             if statements and not kept:
                 raise _LeftOut("it tells the state of another time or branch")
         if hit.id in self._given_as_rules:
@@ -270,8 +272,10 @@ class _Recall:
         chain = self._knowledge.replacements.chain(hit, statements)
         # An order to undo it, just given, needs the statement most of all.
         if not chain or (self._is_in_sight(chain[0].hit) and kinds.orders_a_change(chain[0].statement)):
-            self._offer_latest_word(hit, statements)
-            self._pieces[hit.id] = self._piece(hit, statements)
+            piece = self._piece(hit, statements)
+            if self._offer_latest_word(hit, statements):
+                piece = replace(piece, origin={**piece.origin, "replaced": "perhaps"})
+            self._pieces[hit.id] = piece
             return
         for link in reversed(chain):
             self._offer_later(link, is_latest=link is chain[-1])
@@ -290,14 +294,18 @@ class _Recall:
         is_reinstated = len(chain) > 1 and telling(chain[-1].statement.adopted) & chain[0].replaced[0].choices
         self._pieces[hit.id] = piece if is_reinstated else _marked_as_replaced(piece, successor.id)
 
-    def _offer_latest_word(self, hit: Hit, statements: Sequence[Statement]) -> None:
-        """Put the user's later news of the same tool first, and leave it to the agent what that means."""
+    def _offer_latest_word(self, hit: Hit, statements: Sequence[Statement]) -> bool:
+        """Put later news of the same tool first, for the agent to judge. Return whether it reads as a change."""
         if hit.speaker or hit.role == "tool" or not self._latest_words_left:
-            return
+            return False
         self._latest_words_left -= 1
         latest = self._knowledge.replacements.latest_word(hit, statements)
-        if latest:
-            self._offer_later(latest, is_latest=True)
+        if latest is None or self._is_in_sight(latest.hit):
+            return False
+        for link in reversed(self._knowledge.replacements.chain(latest.hit, [latest.statement])[-1:]):
+            self._offer_later(link, is_latest=True)
+        self._offer_later(latest, is_latest=True)
+        return latest.is_likely
 
     def _offer_later(self, later: Replacement, *, is_latest: bool) -> None:
         hit = later.hit

@@ -10,7 +10,7 @@ from harnessd.memory.statements.reading import read
 from harnessd.memory.statements.statement import Keys, Statement, notable
 
 _MAX_CHAIN = 4
-_MAX_MENTIONS = 4
+_MAX_MENTIONS = 6
 _MAX_SEARCHED_KEYS = 24
 
 
@@ -20,6 +20,7 @@ class Replacement(NamedTuple):
     hit: Hit
     statement: Statement
     replaced: list[Statement]
+    is_likely: bool = True  # false for news that may well leave them standing
 
 
 class History(Protocol):
@@ -44,31 +45,19 @@ class ReplacementFinder:
 
     def latest_word(self, hit: Hit, statements: Sequence[Statement]) -> Replacement | None:
         """Find the user's latest news of what these statements chose. It may replace them, in words unknown to us."""
-        choices = frozenset(
-            key for statement in statements for key in statement.choices if not kinds.is_a_task(statement)
-        )
-        choices -= self._history.common_among(choices)
-        if not choices or not hit.at:
+        statements = [statement for statement in statements if not kinds.is_a_task(statement)]
+        keys = frozenset(key for old in statements for key in old.choices | replacing.values_of(old))
+        keys -= self._history.common_among(keys)
+        if not keys or not hit.at:
             return None
         mentions = [
-            later for later in self._history.mentions_since(hit.at, choices) if self._follows(later, hit)
+            later for later in self._history.mentions_since(hit.at, keys) if self._follows(later, hit)
         ]
         # A word that keeps coming up is the project's subject, and no choice.
         if len(mentions) > _MAX_MENTIONS:
             return None
-        for later in sorted(
-            filter(passages.is_short, mentions), key=lambda later: later.at or "", reverse=True
-        ):
-            for statement in _own_statements(later):
-                concerned = [old for old in statements if replacing.may_bear_on(statement, old)]
-                if (
-                    concerned
-                    and statement.keys & choices
-                    and not kinds.is_a_task(statement)
-                    and not kinds.tells_passing_state(statement)
-                ):
-                    return Replacement(later, statement, concerned)
-        return None
+        news = [found for later in mentions for found in _find_news(later, statements, keys)]
+        return max(news, key=lambda found: (found.is_likely, found.hit.at or ""), default=None)
 
     def _follows(self, later: Hit, earlier: Hit) -> bool:
         if not _is_later(later, earlier) or not _has_the_standing(later, earlier):
@@ -127,6 +116,32 @@ def _own_statements(hit: Hit) -> Sequence[Statement]:
     if hit.said_as == "typed":
         return read(sentences.without_quotations(hit.text))
     return read(hit.text)
+
+
+def _find_news(later: Hit, statements: Sequence[Statement], keys: Keys) -> Iterator[Replacement]:
+    if later.is_part or later.said_as in ("plan", "report", "summary"):
+        return
+    is_the_users = passages.is_the_users(later)
+    if not is_the_users:
+        statements = [
+            old for old in statements if old.topic and not kinds.instructs(old) and not kinds.corrects(old)
+        ]
+    for statement in _own_statements(later):
+        concerned = [old for old in statements if replacing.may_bear_on(statement, old)]
+        if not concerned or not statement.keys & keys or statement.is_machine_made:
+            continue
+        if is_the_users:
+            is_news = not kinds.is_a_task(statement) and (
+                statement.dropped or not kinds.tells_passing_state(statement)
+            )
+        else:
+            is_news = kinds.reports_work_done(statement) and any(
+                statement.keys & keys & old.tools for old in concerned
+            )
+        if is_news:
+            yield Replacement(
+                later, statement, concerned, replacing.hints_at_a_change(statement, concerned[0])
+            )
 
 
 def _compare(

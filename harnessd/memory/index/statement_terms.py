@@ -28,10 +28,8 @@ def _of_text(text: str, traits: int) -> frozenset[str]:
     for statement in read(text):
         keys = replacing.keys_to_be_found_by(statement)
         terms.update(keys, (_GIVEN_UP + key for key in keys & statement.dropped_keys))
-        if (
-            traits & Trait.IS_THE_USERS.value
-            and replacing.is_firm(statement)
-            and not kinds.is_a_task(statement)
+        if kinds.reports_work_done(statement) or (
+            traits & Trait.IS_THE_USERS.value and not kinds.is_a_task(statement)
         ):
             terms.update(_MENTIONED + key for key in telling(statement.keys))
     if traits & Trait.IS_TYPED.value:

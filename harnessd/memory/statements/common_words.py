@@ -5,12 +5,12 @@ FUNCTION_WORDS = """
     a about above after ago all almost already altogether am an another any anything anyway anywhere are around at
     be been before being both btw by can completely could did do does doing down each either else entirely etc even ever
     every everything everywhere few finally fully fyi get gets getting going gonna good got had has have having he
-    heads her here hey hi hmm https uh nah lol his how i id if ill im is it its ive just kind last let like lot may me
-    more most much my need needs new next of off oh ok okay old once one only or other our ours out over own please
-    pls plz pretty quite rather really same she some something soon sorry such sure than thank thanks that thats the
-    their them there theres these they theyre this those through thx today totally u under up us very via want wanted
-    was way we week well were weve what whats where who whole why will yeah yep yes yesterday you your youre sprint
-    month monday tuesday wednesday thursday friday morning tonight"""
+    heads her here hey hi directly hmm https uh nah lol his how i id if ill im is it its ive just kind last let like
+    lot may me more most much my need needs new next of off oh ok okay old once one only or other our ours out over
+    own please pls plz pretty quite rather really same she some something soon sorry such sure than thank thanks that
+    thats the their them there theres these they theyre this those through thx today totally u under up us very via
+    want wanted was way we week well were weve what whats where who whole why will yeah yep yes yesterday you your
+    youre sprint month monday tuesday wednesday thursday friday morning tonight"""
 
 # They say what sort of thing a tool is: "the Redis cache" is Redis.
 SORTS_OF_THING = """

@@ -38,7 +38,14 @@ _WISHES = re.compile(
     r"^i (?:always|never) want\b|\b(?:can|could) you (?:please )?(?:always|never)\b", re.IGNORECASE
 )
 _I_DO_NOT_WANT = re.compile(r"\bi (?:do not|don['’]?t) (?:want|like)\b", re.IGNORECASE)
-_MUST_ALWAYS = re.compile(r"\b(?:must|should|ha(?:ve|s) to) (?:always|never)\b", re.IGNORECASE)
+_CONVENTION = re.compile(
+    r"""\b(?:must|should|ha(?:ve|s)\ to)\ (?:always|never)\b | ^please\b.{0,20}\b(?:always|never)\b
+    | ^(?:every|each|all|any|new)\ (?:\S+\ ){1,3}
+      (?:must|should|needs?|gets?|belongs?|go(?:es)?|ha(?:ve|s)\ to)\ (?!pass|work)
+    | \b(?:before|after|with|on|for)\ (?:each|every|any)\ (?:commit|push|pr|merge|release|change)\b
+    | ^(?:i|we)\ (?:\w+ly\ )?prefer\ (?!to\b|th(?:is|at|e)\b|it\b|option) | [,.]\ ever\W*$""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _IN_THIS_PROJECT = re.compile(
     r"\b(?:in|for|on) (?:this|our) (?:repo|repository|project|codebase|team)\b", re.IGNORECASE
 )
@@ -49,7 +56,7 @@ _BLAMES = re.compile(
     re.IGNORECASE,
 )
 _ADVERBS = ("actually", "really", "even", "just", "quite", "ever")
-_ENGLISH_ALWAYS = ("always", "alwyas", "allways", "never")
+_ENGLISH_ALWAYS = ("always", "alwyas", "alwasy", "allways", "never")
 _NO_IMPERATIVE = re.compile(
     r"mind|been|seen|heard|had|got|was|the|a|an|said|saw|knew|thought|\w+(?:[^e]ed|[^su]s|ing)"
 )
@@ -65,6 +72,10 @@ _PASSING_STATE = re.compile(
         \b(?:pass|passes|passed|passing|green|red|failing|failed|succeeded|succeeds|clean|broken)
       | i\ (?:allow|authori[sz]e)\ you | you\ have\ (?:my\ )?permission | feel\ free\ to | go\ ahead\ and
       | (?:not|n['’]t)\ (?:yet\ )?(?:pushed|merged|deployed) | waiting\ (?:on|for\ (?:a\ )?review)
+      | ^(?:just\ )?(?:pushed|rolled\ back|deployed\ to\ \w+\ just) | just\ now | (?:minutes?|hours?)\ ago | right\ now
+      | since\ this\ morning | (?:is|are|s)\ (?:\w+\ ){1,2}today | in\ progress | blocked\ (?:on|by) | (?:is|are)\ stuck
+      | currently\ \w+ing | merge\ conflicts?\ (?:in|on|with) | timing\ out | crash-?looping | half[- ]done | so\ far
+      | (?:is|are)\ (?:still\ )?(?:building|deploying|processing|pending|queued|failing|broken|red|offline|unreachable)
       | at\ the\ moment | halfway\ through | compiles?\ (?:yet|now|again)
       | \d+\ (?:passed|failed|passing|failing) | up[- ]to[- ]date | (?:ahead\ of|behind)\ (?:origin|main|master)
       | (?:tree|directory)\ is\ clean | nothing\ to\ commit
@@ -152,7 +163,9 @@ def states_a_convention(statement: Statement) -> bool:
     if not replacing.is_firm(statement):
         return False
     is_a_choice = forbids(statement) or (bool(statement.adopted) and not _IS_PAST.search(statement.text))
-    return bool(_MUST_ALWAYS.search(statement.text)) or (
+    if statement.text.lower().startswith(("let's", "lets")):
+        return False
+    return bool(_CONVENTION.search(statement.text)) or (
         is_a_choice and bool(_IN_THIS_PROJECT.search(statement.text))
     )
 
@@ -199,6 +212,17 @@ def is_a_task(statement: Statement) -> bool:
     return bool(words) and words[0] in _TASK_VERBS and not statement.numbers and not decides(statement)
 
 
+def reports_work_done(statement: Statement) -> bool:
+    """Whether it says, as an agent would, that something has been converted, replaced or removed."""
+    has_a_change = statement.cues & {Cue.MOVES, Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES, Cue.NOW}
+    return (
+        bool(has_a_change)
+        and replacing.is_firm(statement)
+        and statement.is_prose
+        and "`" not in statement.text
+    )
+
+
 def orders_a_change(statement: Statement) -> bool:
     """Whether it asks for a change to be made, as "replace Redis with Valkey" does, and does not report one."""
     verbs = (token for token in statement.tokens if token.cues & {Cue.MOVES, Cue.DROPS, Cue.REMOVES})
@@ -207,7 +231,7 @@ def orders_a_change(statement: Statement) -> bool:
 
 def tells_passing_state(statement: Statement) -> bool:
     """Whether it tells how things stand at the moment: what is pushed, passes or runs, or is allowed just now."""
-    if statement.cues & {Cue.FROM_NOW_ON, Cue.ALWAYS, Cue.DECIDES}:
+    if statement.cues & {Cue.FROM_NOW_ON, Cue.ALWAYS, Cue.DECIDES, Cue.USES}:
         return False
     return bool(_PASSING_STATE.search(statement.text))
 

@@ -8,13 +8,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from harnessd.memory.statements import kinds, replacing, tool_families
-from harnessd.memory.statements.remarks import Remark, Strength
+from harnessd.memory.statements.remarks import WHOLE_MESSAGE, Remark, Strength
 from harnessd.memory.statements.statement import Keys, Statement, notable, telling
 
 # The share of their words that two wordings of one correction have in common, at least.
 _LEAST_OVERLAP = 0.2
 # Two standing instructions with less in common may well be two rules.
 _SAME_INSTRUCTION = 0.75
+_MAX_RETORT_WORDS = 7
 _FULL_WORDS = 4
 _MAX_GROUPS_COMPARED = 20
 _MIN_RESENT_CHARS = 80
@@ -92,8 +93,18 @@ def learn(evidence: Sequence[Evidence], common: Keys = frozenset()) -> list[Rule
 
     `common` are the words that the project has all the time, and that show no likeness.
     """
-    rules = [Rule(tuple(group)) for group in _group(evidence, common) if _is_enough(group)]
+    rules = [Rule(_one_for_a_message(group)) for group in _group(evidence, common) if _is_enough(group)]
     return sorted(rules, key=lambda rule: rule.evidence[-1].at, reverse=True)
+
+
+def _one_for_a_message(group: Sequence[Evidence]) -> tuple[Evidence, ...]:
+    """Leave out a whole message that is there by one of its sentences too."""
+    by_sentence = {(found.thread, found.seq) for found in group if found.remark.position != WHOLE_MESSAGE}
+    return tuple(
+        found
+        for found in group
+        if found.remark.position != WHOLE_MESSAGE or (found.thread, found.seq) not in by_sentence
+    )
 
 
 def _group(evidence: Sequence[Evidence], common: Keys) -> list[list[Evidence]]:
@@ -113,7 +124,7 @@ def _group(evidence: Sequence[Evidence], common: Keys) -> list[list[Evidence]]:
         number = next(alike, None)
         if number is not None:
             groups[number].append(found)
-        elif found.remark.strength > Strength.PREFERENCE or telling(found.remark.statement.adopted) - common:
+        elif found.remark.strength != Strength.PREFERENCE or telling(found.remark.statement.adopted) - common:
             for key in keys:
                 groups_by_key[key].append(len(groups))
             groups.append([found])
@@ -125,9 +136,9 @@ def _without_copies(evidence: Sequence[Evidence]) -> Iterator[Evidence]:
     seen: set[tuple[str, str]] = set()
     for found in evidence:
         text = found.remark.text
-        keys = {(found.at, text)}
+        keys = {(f"{found.at} {found.remark.position}", text)}
         if len(text) >= _MIN_RESENT_CHARS:
-            keys.add((found.thread, text))
+            keys.add((f"{found.thread} {found.remark.position}", text))
         if keys.isdisjoint(seen):
             seen |= keys
             yield found
@@ -135,15 +146,25 @@ def _without_copies(evidence: Sequence[Evidence]) -> Iterator[Evidence]:
 
 def _belongs(remark: Remark, group: Sequence[Evidence], common: Keys) -> bool:
     members = [found.remark for found in group[:3]]
-    if any(replacing.statements_conflict(remark.statement, member.statement) for member in members):
+    if any(_contradict(remark, member) for member in members):
         return False
     return any(_say_the_same(remark, member, common) for member in members)
+
+
+def _contradict(remark: Remark, earlier: Remark) -> bool:
+    """A complaint names the mistake without asking for it, so only what it gives up or takes up counts."""
+    one, other = remark.statement, earlier.statement
+    if remark.strength >= Strength.CORRECTION and (one.adopted or one.dropped):
+        return replacing.statements_conflict(one, other)
+    return replacing.statement_replaces(one, other) or bool(one.adopted & other.dropped_keys)
 
 
 def _say_the_same(remark: Remark, earlier: Remark, common: Keys) -> bool:
     one, other = remark.statement, earlier.statement
     shared = one.keys & other.keys
     overlap = len(shared) / len(one.keys | other.keys)
+    if Strength.RETORT in (remark.strength, earlier.strength):
+        return _echoes_a_retort(remark, earlier, notable(shared) - common)
     if remark.strength == Strength.PREFERENCE:
         is_contained = bool(telling(shared) - common) and one.keys <= other.keys | one.adopted
         return (
@@ -165,6 +186,18 @@ def _say_the_same(remark: Remark, earlier: Remark, common: Keys) -> bool:
     if forbids_the_same or _echoes(one, other) or _echoes(other, one):
         return True
     return len(telling(shared) - common) >= 2
+
+
+def _echoes_a_retort(remark: Remark, earlier: Remark, rare: Keys) -> bool:
+    """Whether two brief objections are about one thing. `rare` are the uncommon words that they share."""
+    one, other = remark.statement, earlier.statement
+    is_too_long = max(one.word_count, other.word_count) > _MAX_RETORT_WORDS
+    if not rare or is_too_long or earlier.strength == Strength.STANDING:
+        return False
+    if earlier.strength == Strength.CORRECTION and rare & (other.dropped_keys | other.adopted | other.names):
+        return True
+    is_most = 2 * len(rare) >= min(len(notable(one.keys)), len(notable(other.keys)))
+    return is_most and (len(rare) >= 2 or earlier.strength == Strength.CORRECTION or bool(rare & one.names))
 
 
 def _echoes(echo: Statement, said: Statement) -> bool:
@@ -199,6 +232,8 @@ def _is_enough(group: Sequence[Evidence]) -> bool:
     conversations = len({found.thread for found in group})
     if not any(notable(found.remark.statement.keys) for found in group) and strongest < Strength.STANDING:
         return any(found.remark.statement.dropped for found in group) and conversations >= 2
+    if any(found.remark.strength == Strength.RETORT for found in group) and conversations >= 2:
+        return True
     if strongest == Strength.PREFERENCE:
         return conversations >= 3
     return strongest == Strength.STANDING or conversations >= 2 or len({found.seq for found in group}) >= 3

@@ -23,6 +23,13 @@ _NAMES_WHAT_TOOLS_HOLD = re.compile(
     | (?:which|what)\ files?|comandos?|commandes?|befehl|команд\w+|ошибк\w+)\b|命令|报错|コマンド|エラー|명령|오류""",
     re.IGNORECASE | re.VERBOSE,
 )
+_ASKS_OF_STATE = re.compile(
+    r"""\s*(?:(?:so|and|ok)\W+)?(?:(?:is|are|did|does|do|has|have|was)\b[^.?!]*
+    \b(?:done|ready|up|down|green|red|ok|clean|live|healthy|broken|blocked|running|back|through|out|in
+      | (?:pass|fail|work|push|merg|deploy|finish|fix|build|compil|commit|review|releas|land|upload)\w*)
+    (?:\ (?:yet|now|again|already|it|that|this))*\W*$ | (?:what['’]?s|what\ is)\ the\ (?:status|state)\b)""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _LOOKS_BACK = re.compile(
     r"\b(?:did|was|were|used|ran|earlier|before|last|yesterday|again|previous(?:ly)?|same|remind|ago)\b",
     re.IGNORECASE,
@@ -40,6 +47,7 @@ class Prompt:
     is_routine: bool  # it could be asked in any project on any day, as "run the tests" could
     is_question: bool
     asks_a_fact: bool  # it is a short question, and no request in the form of one
+    asks_how_things_stand: bool  # as "is the build green?" does
     asks_for_tool_lines: bool  # it asks for an earlier command, its output, or the files that were edited
 
     def replaces(self, statement: Statement) -> bool:
@@ -72,6 +80,7 @@ def read_prompt(text: str) -> Prompt:
         is_routine=is_routine,
         is_question=is_question,
         asks_a_fact=is_question and not is_routine and is_brief and not _REQUESTS.search(text),
+        asks_how_things_stand=is_brief and bool(_ASKS_OF_STATE.match(text)),
         asks_for_tool_lines=is_brief and (bool(names_a_tool_line) or asks_of_the_past),
     )
 

@@ -154,9 +154,15 @@ class _SentenceReader:
 
     def _adopted_at(self, position: int) -> Keys:
         cues = self._tokens[position].cues
+        follows_a_move = (
+            any(Cue.MOVES in token.cues for token in self._tokens[:position])
+            or not self._sentence.text.isascii()
+        )
         if Cue.USES_PREVIOUS in cues:
             return self._before(position)
-        if Cue.USES in cues or (Cue.TO in cues and self._has_in_clause(position, Cue.MOVES)):
+        if Cue.USES in cues or (
+            Cue.TO in cues and follows_a_move and self._has_in_clause(position, Cue.MOVES)
+        ):
             return self._after(position)[0]
         return frozenset()
 
@@ -233,7 +239,9 @@ class _SentenceReader:
             has_pronoun = has_pronoun or token.text in _PRONOUNS
         if has_pronoun and not words:
             return self._subject(position)
-        return _phrase_keys(words)
+        # In "that means Redis is history", the name alone is meant.
+        names = list(takewhile(lambda word: word.is_name, words))
+        return _phrase_keys(names or words)
 
     def _subject(self, before: int) -> Keys:
         """Return what "it" most likely means: the first telling words so far, or else the last sentence's."""

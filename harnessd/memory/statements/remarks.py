@@ -1,5 +1,6 @@
 """Finds the sentences of a typed message that may make a rule, and how far each goes towards one."""
 
+import re
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.reading import read
 from harnessd.memory.statements.statement import Statement, telling
 
+WHOLE_MESSAGE = -1
 _MAX_RULE_CHARS = 400
 # A longer message is a specification, whose "never" is about its task, or has something pasted into it.
 _MAX_CASUAL_CHARS = 600
@@ -18,19 +20,35 @@ _MAX_TOOL_CORRECTION_WORDS = 16
 _MAX_PREFERENCE_WORDS = 5
 _MAX_LISTED_RULES = 12
 _DESCRIBES = ("is", "was", "are", "were")
+_MAX_RETORT_CHARS = 110
+_SENTENCE_END = re.compile(r"[.!?]+\s+|\s*\n\s*")
+_OBJECTS = re.compile(
+    r"""\b(?:no|not|nope|never|again|once\ more|stop|wrong|instead|rather|too\ (?:many|much|long)|missing
+    | please|pls|only|dont|doesnt|isnt|wont|i\ (?:said|asked|want|told)|i['’]ve\ said|out|lose
+    | another|forgot|without|that['’]?s)\b
+    | n['’]t\b | \breally\?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# These ask for work, or tell of a program's trouble.
+_IS_NO_RETORT = re.compile(
+    r"""\b(?:(?:can|could)\ (?:you|we)|let['’]?s|fix|crash\w*|fail\w*|down|slow|errors?|broken?|bug|hangs?
+    | try|rerun|thanks|work(?:s|ing)|i\ (?:think|see|get|have))\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _PRESCRIBES = ("only", "should", "must", "always", "please")
 
 
 class Strength(IntEnum):
     """How far one sentence goes towards a rule."""
 
+    RETORT = 0  # "that's NUnit again": it counts only beside another with the same rare words
     PREFERENCE = 1  # "use pnpm": it confirms a correction
     CORRECTION = 2  # "no, use pnpm": it counts once it is repeated
     STANDING = 3  # "from now on, use pnpm": it is enough
 
 
 class Remark(NamedTuple):
-    """A sentence that may make a rule. `position` counts its message's sentences."""
+    """A sentence that may make a rule. `position` counts its message's sentences, or is `WHOLE_MESSAGE`."""
 
     position: int
     text: str  # with the quotations that are hidden from `statement`
@@ -54,12 +72,27 @@ def find(message: str, *, is_feedback: bool = False) -> list[Remark]:
             strength = _strength_in_passing(
                 statement, follows_a_rebuke=follows_a_rebuke, has_a_task=has_a_task
             )
-        if strength and _can_stand_alone(statement):
+        if strength is not None and _can_stand_alone(statement):
             text = message[statement.sentence.start : statement.sentence.end]
             remarks.append(Remark(position, text, statement, strength))
         is_bare = statement.is_question or not telling(statement.keys)
         follows_a_rebuke = is_feedback or (kinds.rebukes(statement) and is_bare)
+    if len(message) <= _MAX_RETORT_CHARS and all(remark.strength < Strength.STANDING for remark in remarks):
+        remarks += _as_a_retort(message.strip(), statements)
     return remarks
+
+
+def _as_a_retort(message: str, statements: Sequence[Statement]) -> Iterator[Remark]:
+    """Yield a short message as one remark, if it objects to something. "That's NUnit. xUnit please" is one thought."""
+    if not statements or sentences.own_words(message) != message or not _OBJECTS.search(message):
+        return
+    if _IS_NO_RETORT.search(message) or any(one.cues & {Cue.ONE_OFF, Cue.UNSURE} for one in statements):
+        return
+    if all(statement.is_question for statement in statements) and "again" not in message:
+        return
+    for whole in read(_SENTENCE_END.sub(", ", message))[:1]:
+        if _can_stand_alone(whole) and not kinds.tells_passing_state(whole) and not replacing.permits(whole):
+            yield Remark(WHOLE_MESSAGE, message, whole, Strength.RETORT)
 
 
 def _can_stand_alone(statement: Statement) -> bool:

@@ -18,7 +18,10 @@ from harnessd.memory.statements.tokens import EVERYDAY_KEYS, SORT_KEYS, keys_of
 
 _ANNOUNCES_A_CHANGE = frozenset({Cue.MOVES, Cue.NOW, Cue.FROM_NOW_ON, Cue.DROPS, Cue.DROPS_PREVIOUS})
 _MAY_CONTRADICT = _ANNOUNCES_A_CHANGE | {Cue.NOT, Cue.ALWAYS}
-_TROUBLES = keys_of("alert crash delay exception flake glitch lag latency leak outage slowness spike timeout")
+_TROUBLES = keys_of(
+    "alert bug crash delay error exception warning flake glitch lag latency leak outage slowness spike timeout"
+)
+_MAY_BE_A_CHANGE = _ANNOUNCES_A_CHANGE | {Cue.REMOVES, Cue.USES}
 _PERMITS = ("fine", "ok", "okay", "allowed")
 _NONE: Keys = frozenset()
 # An announcement is brief. In a longer sentence, a cue is most often about some detail.
@@ -76,19 +79,44 @@ def reports_a_change(later: Statement, earlier: Statement, common: Keys = _NONE)
     return False
 
 
-def may_bear_on(later: Statement, earlier: Statement, common: Keys = _NONE) -> bool:
+def may_bear_on(later: Statement, earlier: Statement) -> bool:
     """Whether a later sentence tells news of what an earlier one chose. No table has every way to say "it is over"."""
-    if not is_firm(later) or later.keeps or later.adopted & earlier.choices:
+    has_a_change = not later.cues.isdisjoint(_MAY_BE_A_CHANGE)
+    if later.adopted & earlier.choices or later.word_count > 2 * _MAX_BRIEF_WORDS:
         return False
-    if later.word_count > _MAX_BRIEF_WORDS or not later.keys & earlier.choices - common:
+    is_a_mere_question = later.is_question and later.word_count > 1
+    is_idle = is_a_mere_question or Cue.ONE_OFF in later.cues
+    if is_idle and not (has_a_change and _has_several_clauses(later)):
         return False
-    # As in "the Redis error is gone".
-    if any(
-        phrase.keys & earlier.choices and phrase.keys & (EVERYDAY_KEYS | _TROUBLES)
-        for phrase in later.dropped
-    ):
+    if later.keys & earlier.choices:
+        # As in "the Redis error is gone".
+        is_a_detail = any(
+            phrase.keys & earlier.choices and phrase.keys & _TROUBLES for phrase in later.dropped
+        )
+        return not is_a_detail and (has_a_change or not later.keeps)
+    return has_a_change and bool(later.numbers & values_of(earlier)) and bool(later.numbers - earlier.numbers)
+
+
+def hints_at_a_change(later: Statement, earlier: Statement) -> bool:
+    """Whether news of a tool also has a word of change, and names something else."""
+    if later.cues.isdisjoint(_MAY_BE_A_CHANGE) or later.keys & _TROUBLES or not is_firm(later):
         return False
-    return bool(later.keys - earlier.keys or later.dropped)
+    is_an_upgrade = any(token.text.startswith(("upgrad", "bump", "downgrad")) for token in later.tokens)
+    is_an_exception = any(token.text in ("only", "just") for token in later.tokens) or later.keeps
+    return (
+        not is_an_upgrade
+        and not is_an_exception
+        and bool(telling(later.adopted | later.names) - earlier.keys)
+    )
+
+
+def values_of(statement: Statement) -> Keys:
+    """Return its numbers that are not so small as to be anywhere."""
+    return frozenset(number for number in statement.numbers if len(number) > 1)
+
+
+def _has_several_clauses(statement: Statement) -> bool:
+    return any(token.text in (",", "so", "but") for token in statement.tokens)
 
 
 def breaks(deed: Statement, rule: Statement) -> bool:
@@ -112,7 +140,7 @@ def permits(statement: Statement) -> bool:
 
 def is_firm(statement: Statement) -> bool:
     """Whether it is meant, and meant to last."""
-    return not statement.is_question and not statement.cues & {Cue.UNSURE, Cue.ONE_OFF}
+    return not statement.is_question and not statement.cues & {Cue.UNSURE, Cue.ONE_OFF, Cue.REJECTS}
 
 
 def keys_to_be_found_by(statement: Statement) -> Keys:
@@ -155,11 +183,7 @@ def _gives_up(phrase: DroppedPhrase, held: Keys, holder: Statement) -> bool:
     # A number alone could be that of anything.
     if all(key[0].isdigit() for key in shared):
         return False
-    rest = phrase.keys - held - SORT_KEYS
-    if not rest:
-        return True
-    is_about_a_detail = rest & (EVERYDAY_KEYS | _TROUBLES) or any(key[0].isdigit() for key in rest)
-    return phrase.is_certain and not is_about_a_detail and len(rest) <= len(shared)
+    return phrase.keys <= held | SORT_KEYS
 
 
 def _denies(later: Statement, earlier: Statement) -> bool:

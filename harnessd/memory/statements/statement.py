@@ -89,9 +89,15 @@ class Statement:
                 break
             elif last_object:
                 is_open = False
-        return telling((self.tools | self.names | keys_in(last_object[:2])) & self.held) - {
-            number for number in self.numbers if len(number) < 4
-        }
+        chosen = telling((self.tools | self.names | keys_in(last_object[:2])) & self.held)
+        chosen -= {number for number in self.numbers if len(number) < 4}
+        if chosen or self.word_count > _MAX_DEFINITION_WORDS:
+            return chosen
+        # As in "Priya approves schema changes".
+        return (
+            telling(keys_in([token for token in self.tokens if token.keys][:1]) | self.last_word)
+            - self.numbers
+        )
 
     @cached_property
     def tools(self) -> Keys:
