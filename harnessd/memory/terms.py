@@ -26,7 +26,8 @@ _STOP_WORDS = frozenset(
     him his how i if in into is isn it its just ll m may me might more most much must my no nor not of on or other
     our ours over own please re s she should shouldn so some such t than that the their theirs them then there
     these they this those through to too us ve very was wasn we were weren what when where whether which while
-    who whom whose why will with would wouldn you your yours""".split()
+    who whom whose why will with would wouldn you your yours
+    dont hows thats theres whats wheres""".split()
 )
 _FILLERS = frozenset(
     """ahead all alright carry continue cool done fine go good great hello hey hi let lgtm next nice now ok okay

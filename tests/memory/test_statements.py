@@ -106,7 +106,13 @@ def test_a_standing_instruction_is_told_from_a_remark(sentence, is_standing):
 
 
 def test_passing_state_is_told_from_a_decision():
-    for state in ("Yes, everything is pushed.", "All 42 tests pass.", "CI is green", "Всё запушено"):
+    for state in (
+        "Yes, everything is pushed.",
+        "All 42 tests pass.",
+        "CI is green",
+        "It is deployed.",
+        "Всё запушено",
+    ):
         assert kinds.tells_passing_state(*reading.read(state)) and not kinds.is_decision(state)
     for decision in (VARNISH, "Tests must pass before a merge", "let's go with SQLite"):
         assert not kinds.tells_passing_state(*reading.read(decision))

@@ -96,7 +96,7 @@ PHRASES = {
     Cue.USES: """
         use/uses/used/using, go/going/went with, prefer/prefers, adopt/adopted/adopting, chose/choose/chosen, picked,
         settle/settled on, stick/sticking with/to, in favor/favour of, back to/on,
-        standardize/standardized/standardise/standardised on, were on, it is, ended up on/with, renamed to,
+        standardize/standardized/standardise/standardised on, were on, ended up on/with, renamed to,
         was/is/got renamed to, replaced/superseded by/w, ->, =>, →, usa/usamos/usar/uses/usaremos/usando,
         utiliza/utilizamos, elegimos, volvemos a, reemplazado/sustituido por, utilise/utilisons/utilisez/utiliser,
         remplace par, usiamo/usare, nutze/nutzen/benutze/benutzen/verwende/verwenden/nimm/nehmen, zuruck zu,
@@ -107,7 +107,7 @@ PHRASES = {
         gunakan/menggunakan/pakai/memakai, diganti (dengan), dùng, sử dụng, استخدم/نستخدم, ให้ใช้, เราใช้,
         เปลี่ยนไปใช้, เปลี่ยนมาใช้""",
     Cue.USES_PREVIOUS: """
-        is/are (now) fine/ok/okay/allowed,
+        it is, is/are (now) fine/ok/okay/allowed,
         を使, を採用, にした, にします, にする, にして, に移行, に変更, に切り替え, に変え, に乗り換え,
         사용, 쓰세요, 써, 쓴다, 씁니다, 로 바꿨, 로 변경, 로 전환, 로 옮겼, 로 교체,
         kullan/kullanıyoruz, geçtik, (का) इस्तेमाल/उपयोग""",

@@ -95,6 +95,8 @@ def of_sentence(sentence: str) -> list[Token]:
         length, phrase = 1, ""
         if word.text in _FIRST_WORDS:
             length, phrase = _longest_phrase(words, position)
+        if phrase == "it is" and not _ends_a_clause(words, position + 1):
+            length, phrase = 1, ""
         if word.keys and _is_short_for_is_gone(pieces, position):
             tokens += [word, Token("is gone", frozenset({Cue.DROPS_PREVIOUS}))]
             length = 2
