@@ -272,10 +272,8 @@ class _Recall:
         chain = self._knowledge.replacements.chain(hit, statements)
         # An order to undo it, just given, needs the statement most of all.
         if not chain or (self._is_in_sight(chain[0].hit) and kinds.orders_a_change(chain[0].statement)):
-            piece = self._piece(hit, statements)
-            if self._offer_latest_word(hit, statements):
-                piece = replace(piece, origin={**piece.origin, "replaced": "perhaps"})
-            self._pieces[hit.id] = piece
+            self._offer_latest_word(hit, statements)
+            self._pieces[hit.id] = self._piece(hit, statements)
             return
         for link in reversed(chain):
             self._offer_later(link, is_latest=link is chain[-1])
@@ -294,18 +292,17 @@ class _Recall:
         is_reinstated = len(chain) > 1 and telling(chain[-1].statement.adopted) & chain[0].replaced[0].choices
         self._pieces[hit.id] = piece if is_reinstated else _marked_as_replaced(piece, successor.id)
 
-    def _offer_latest_word(self, hit: Hit, statements: Sequence[Statement]) -> bool:
-        """Put later news of the same tool first, for the agent to judge. Return whether it reads as a change."""
+    def _offer_latest_word(self, hit: Hit, statements: Sequence[Statement]) -> None:
+        """Put later news of the same tool first, and leave it to the agent what that means."""
         if hit.speaker or hit.role == "tool" or not self._latest_words_left:
-            return False
+            return
         self._latest_words_left -= 1
-        latest = self._knowledge.replacements.latest_word(hit, statements)
-        if latest is None or self._is_in_sight(latest.hit):
-            return False
+        latest = self._knowledge.replacements.latest_word(hit, statements, self._is_in_sight)
+        if latest is None:
+            return
         for link in reversed(self._knowledge.replacements.chain(latest.hit, [latest.statement])[-1:]):
             self._offer_later(link, is_latest=True)
         self._offer_later(latest, is_latest=True)
-        return latest.is_likely
 
     def _offer_later(self, later: Replacement, *, is_latest: bool) -> None:
         hit = later.hit

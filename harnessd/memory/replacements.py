@@ -1,6 +1,6 @@
 """Finds what has replaced a message or a memory, so that a statement never arrives without its correction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from harness_protocol.recall import Hit
@@ -20,7 +20,6 @@ class Replacement(NamedTuple):
     hit: Hit
     statement: Statement
     replaced: list[Statement]
-    is_likely: bool = True  # false for news that may well leave them standing
 
 
 class History(Protocol):
@@ -43,8 +42,13 @@ class ReplacementFinder:
     def __init__(self, history: History) -> None:
         self._history = history
 
-    def latest_word(self, hit: Hit, statements: Sequence[Statement]) -> Replacement | None:
-        """Find the user's latest news of what these statements chose. It may replace them, in words unknown to us."""
+    def latest_word(
+        self, hit: Hit, statements: Sequence[Statement], is_known: Callable[[Hit], bool]
+    ) -> Replacement | None:
+        """Find the latest news of what these statements chose. It may replace them, in words unknown to us.
+
+        What `is_known` is no news: the prompt itself is often the latest to name the tool.
+        """
         statements = [statement for statement in statements if not kinds.is_a_task(statement)]
         keys = frozenset(key for old in statements for key in old.choices | replacing.values_of(old))
         keys -= self._history.common_among(keys)
@@ -56,8 +60,20 @@ class ReplacementFinder:
         # A word that keeps coming up is the project's subject, and no choice.
         if len(mentions) > _MAX_MENTIONS:
             return None
-        news = [found for later in mentions for found in _find_news(later, statements, keys)]
-        return max(news, key=lambda found: (found.is_likely, found.hit.at or ""), default=None)
+        news = [
+            found
+            for later in mentions
+            if not is_known(later)
+            for found in _find_news(later, statements, keys)
+        ]
+        surest = frozenset(key for old in statements for key in old.tools | replacing.values_of(old))
+
+        def weight(found: Replacement) -> tuple[bool, int, str]:
+            """News of the tool itself goes first, then news with most signs of a change, then the latest."""
+            signs = replacing.count_signs_of_a_change(found.statement, found.replaced[0])
+            return bool(found.statement.keys & surest), signs, found.hit.at or ""
+
+        return max(news, key=weight, default=None)
 
     def _follows(self, later: Hit, earlier: Hit) -> bool:
         if not _is_later(later, earlier) or not _has_the_standing(later, earlier):
@@ -139,9 +155,7 @@ def _find_news(later: Hit, statements: Sequence[Statement], keys: Keys) -> Itera
                 statement.keys & keys & old.tools for old in concerned
             )
         if is_news:
-            yield Replacement(
-                later, statement, concerned, replacing.hints_at_a_change(statement, concerned[0])
-            )
+            yield Replacement(later, statement, concerned)
 
 
 def _compare(

@@ -91,6 +91,7 @@ def test_the_later_statement_comes_first_and_the_earlier_is_marked(past, hooks, 
     chain = items(past.ask("where do the raw dumps go"))
     assert "parquet" in chain[0] and ["replaced" in line for line in chain] == [False, True, True]
     assert "metabase" in items(past.ask("make one of our dashboards for churn"))[0]
+    assert "metabase" in items(past.ask("document our looker dashboards"))[0]
     [standing] = items(past.ask("how are forms validated?"))
     assert "with zod" in standing and "replaced" not in standing
     past.said(5, "U keep the fixtures folder, QA needs it")

@@ -97,17 +97,11 @@ def may_bear_on(later: Statement, earlier: Statement) -> bool:
     return has_a_change and bool(later.numbers & values_of(earlier)) and bool(later.numbers - earlier.numbers)
 
 
-def hints_at_a_change(later: Statement, earlier: Statement) -> bool:
-    """Whether news of a tool also has a word of change, and names something else."""
-    if later.cues.isdisjoint(_MAY_BE_A_CHANGE) or later.keys & _TROUBLES or not is_firm(later):
-        return False
-    is_an_upgrade = any(token.text.startswith(("upgrad", "bump", "downgrad")) for token in later.tokens)
-    is_an_exception = any(token.text in ("only", "just") for token in later.tokens) or later.keeps
-    return (
-        not is_an_upgrade
-        and not is_an_exception
-        and bool(telling(later.adopted | later.names) - earlier.keys)
-    )
+def count_signs_of_a_change(later: Statement, earlier: Statement) -> int:
+    """Count the signs that news of a tool is of its end: a word of change or denial, and another tool or value."""
+    has_a_change = not later.cues.isdisjoint(_MAY_BE_A_CHANGE | {Cue.NOT, Cue.REJECTS})
+    has_another = bool(telling(later.adopted | later.names) - earlier.keys)
+    return sum([has_a_change, has_another])
 
 
 def values_of(statement: Statement) -> Keys:

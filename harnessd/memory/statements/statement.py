@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import dropwhile, pairwise, takewhile
 from typing import NamedTuple
 
 from harnessd.memory.statements.cue_phrases import Cue
@@ -111,7 +111,8 @@ class Statement:
         """What it says a tool is for: "mocks" in "mocks are generated with gomock". Most have none."""
         if not self.tools or self.is_question or self.word_count > _MAX_DEFINITION_WORDS:
             return frozenset()
-        return keys_in([token for token in self.tokens if token.keys][:1]) - self.tools
+        opening = dropwhile(lambda token: not token.keys, self.tokens)
+        return keys_in(list(takewhile(lambda token: token.keys, opening))[:2]) - self.tools
 
     @cached_property
     def keeps(self) -> bool:
