@@ -72,9 +72,9 @@ _PASSING_STATE = re.compile(
         \b(?:pass|passes|passed|passing|green|red|failing|failed|succeeded|succeeds|clean|broken)
       | i\ (?:allow|authori[sz]e)\ you | you\ have\ (?:my\ )?permission | feel\ free\ to | go\ ahead\ and
       | (?:not|n['’]t)\ (?:yet\ )?(?:pushed|merged|deployed) | waiting\ (?:on|for\ (?:a\ )?review)
-      | ^(?:just\ )?(?:pushed|rolled\ back|deployed\ to\ \w+\ just) | just\ now | (?:minutes?|hours?)\ ago | right\ now
-      | since\ this\ morning | (?:is|are|s)\ (?:\w+\ ){1,2}today | in\ progress | blocked\ (?:on|by) | (?:is|are)\ stuck
-      | currently\ \w+ing | merge\ conflicts?\ (?:in|on|with) | timing\ out | crash-?looping | half[- ]done | so\ far
+      | ^(?:just\ )?(?:pushed|rolled\ back|deployed\ to\ \w+\ just) | just\ now | (?:minutes?|hours?)\ ago
+      | since\ this\ morning | in\ progress | blocked\ (?:on|by) | (?:is|are)\ stuck
+      | merge\ conflicts?\ (?:in|on|with) | timing\ out | crash-?looping | half[- ]done
       | (?:is|are)\ (?:still\ )?(?:building|deploying|processing|pending|queued|failing|broken|red|offline|unreachable)
       | at\ the\ moment | halfway\ through | compiles?\ (?:yet|now|again)
       | \d+\ (?:passed|failed|passing|failing) | up[- ]to[- ]date | (?:ahead\ of|behind)\ (?:origin|main|master)
