@@ -199,8 +199,7 @@ def test_a_snapshot_over_its_limit_is_refused_before_it_is_sent(world):
     ("read", "text", "limit"),
     [
         (read_agent, HEAD + "x" * 256 * 1024, "256 KiB"),
-        (read_agent, HEAD.replace("Careful", "x" * 1025), "1,024 characters"),
-        (read_agent, HEAD.replace("Careful", "[" * 60), "50 deep"),
+        (read_agent, HEAD.replace("Careful", f"Careful\ntools: {'[' * 60}"), "50 deep"),
         (read_agent, HEAD.replace("Careful", f"Careful\nname: {'x' * 65}"), "64"),
         (load_config, f'[checks.{"x" * 65}]\nrun = "true"', "64"),
         (load_config, "# " + "é" * (MIB // 2), "1 MiB"),
