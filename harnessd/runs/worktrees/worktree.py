@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.config.project import ProjectConfig
-from harnessd.git import checkouts, filter_state, ignored, trees, unresolved, worktree_links
+from harnessd.git import checkouts, filter_state, trees, unresolved, worktree_links
 from harnessd.git.copies import Copies
 from harnessd.git.repository import Change, Git, Saved, listed
 from harnessd.git.trees import commit_as_daemon
@@ -186,20 +186,6 @@ class Worktree:
             return self.loan.borrowed_tree() or self._branch_tip().tree
         with self._staged(self.git) as (tree, _):
             return tree
-
-    def circumstances(self) -> object:
-        """All that `present_tree` depends on, but for what is in the worktree and in its own git directory."""
-        git = self.git
-        notes = self._notes()
-        return (
-            self.path.stat().st_ino,
-            git.git_dir(),
-            git.commit_of("HEAD"),
-            notes,
-            self._base_of_left_out(git, notes.copied + notes.made_by_setup + notes.caches),
-            self._copies(git).secrets,
-            ignored.rules_from_outside(git, self.project_git.cwd),
-        )
 
     def unfinished_operation(self, *, may_conclude_merge: bool = False) -> UnresolvedWork | None:
         """The git operation that is unfinished, if any: the quick half of `resolved_tree`, which reads no tree."""
@@ -414,16 +400,12 @@ class Worktree:
     def _staged(self, git: Git) -> AbstractContextManager[tuple[str, Path]]:
         """The tree of the work as it is now, and the temporary index that holds it."""
         notes = self._notes()
+        base = self._run.base
         left_out = notes.made_by_setup + caches.matching_folders(self.path, notes.caches)
-        base = self._base_of_left_out(git, notes.copied + left_out)
+        if notes.copied or left_out:
+            # The target may have begun to track one of these, and must not lose it to the run.
+            base = run_branch.last_shared_commit(git, self._run, "HEAD", *_merging(git))
         return trees.staged(git, base, self._copies(git), left_out, with_hidden_edits=True)
-
-    def _base_of_left_out(self, git: Git, paths: Sequence[str]) -> str:
-        """The commit whose version of these paths counts, since they are no part of the work."""
-        if not paths:
-            return self._run.base
-        # The target may have begun to track one of them, and must not lose it to the run.
-        return run_branch.last_shared_commit(git, self._run, "HEAD", *_merging(git))
 
     def _copies(self, git: Git) -> Copies:
         return Copies(git, self._notes().copied, Path(self._run.root))
