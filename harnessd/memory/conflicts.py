@@ -9,6 +9,7 @@ from harness_protocol.memories import Memory
 from harness_protocol.recall import Hit
 from harnessd.memory import memories, settlements
 from harnessd.memory.knowledge import Knowledge
+from harnessd.memory.replacements import unranked_hit
 from harnessd.memory.statements.reading import read
 from harnessd.store.transaction import Transaction
 
@@ -36,13 +37,10 @@ def find(knowledge: Knowledge, listed: Sequence[Memory]) -> list[Conflict]:
     for memory in listed[:MAX_CHECKED]:
         if memory.expired:
             continue
-        hit = Hit(
-            id=memory.id,
-            kind="memory",
-            text=memory.text,
-            score=0,
-            coverage=0,
-            similarity=None,
+        hit = unranked_hit(
+            memory.id,
+            "memory",
+            memory.text,
             at=memory.updated_at,
             scope=memory.scope,
             paths=memory.paths,

@@ -14,7 +14,6 @@ from typing import NamedTuple
 from msgspec import structs
 
 from harness_protocol.capsules import Capsule, CapsuleItem
-from harness_protocol.recall import Hit
 from harness_protocol.threads import Message
 from harnessd.memory import passages, replacements, threads
 from harnessd.memory.capsules import open_work, records
@@ -270,13 +269,10 @@ class _PieceWriter:
         self, conversation: ConversationRef, message: Message, statements: Sequence[Statement]
     ) -> list[Statement]:
         """Return the statements that something later replaces, and note the latest word on them for the handoff."""
-        hit = Hit(
-            id=threads.message_id(conversation.name, message.seq),
-            kind="message",
-            text=message.text,
-            score=0,
-            coverage=0,
-            similarity=None,
+        hit = replacements.unranked_hit(
+            threads.message_id(conversation.name, message.seq),
+            "message",
+            message.text,
             thread=conversation.name,
             seq=message.seq,
             role=message.role,

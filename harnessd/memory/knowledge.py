@@ -11,7 +11,7 @@ from harnessd.memory.anchors import WorkTree
 from harnessd.memory.index.manager import IndexManager
 from harnessd.memory.learned_rules import Lessons, RuleCache
 from harnessd.memory.paths_in_play import Work
-from harnessd.memory.replacements import ReplacementFinder
+from harnessd.memory.replacements import ReplacementFinder, unranked_hit
 from harnessd.memory.statements import replacing
 from harnessd.memory.statements.learning import Rule
 from harnessd.memory.statements.reading import read
@@ -106,14 +106,10 @@ class Knowledge:
             if replacing.statements_conflict(statement, rule.statement):
                 return RuleState("overruled", memory_id)
         last = rule.evidence[-1]
-        said = Hit(
-            id=threads.message_id(last.thread, last.seq),
-            kind="message",
-            text=rule.statement.text,
-            score=0,
-            coverage=0,
-            similarity=None,
-            duplicates=0,
+        said = unranked_hit(
+            threads.message_id(last.thread, last.seq),
+            "message",
+            rule.statement.text,
             thread=last.thread,
             seq=last.seq,
             role="user",

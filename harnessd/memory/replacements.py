@@ -1,7 +1,7 @@
 """Finds what has replaced a message or a memory, so that a statement never arrives without its correction."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from harness_protocol.recall import Hit
 from harnessd.memory import passages
@@ -20,6 +20,11 @@ class Replacement(NamedTuple):
     hit: Hit
     statement: Statement
     replaced: list[Statement]
+
+
+def unranked_hit(hit_id: str, kind: str, text: str, **facts: Any) -> Hit:
+    """Make the hit of a message or a memory that no search found, in order to ask what has replaced it."""
+    return Hit(id=hit_id, kind=kind, text=text, score=0, coverage=0, similarity=None, **facts)
 
 
 class History(Protocol):
