@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from harness_client.hosts import decisions, events, wrappers
+from harness_client.hosts import decisions, events, scripted, wrappers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +28,11 @@ class ClaudeReader:
 
     def read(self, row: Any) -> None:
         kind = row.get("type")
+        if "entrypoint" in row:
+            # A program that has a person at it, such as an editor, can say so of each message.
+            origin = row.get("origin") or (row.get("attachment") or {}).get("origin") or {}
+            is_scripted = scripted.is_claude_entrypoint(row["entrypoint"])
+            self._collector.is_scripted = is_scripted and origin.get("kind") != "human"
         if kind == "queue-operation":
             self._read_queue_operation(row)
         elif kind not in ("user", "assistant", "attachment"):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 
-from harness_client.hosts import decisions, events, wrappers
+from harness_client.hosts import decisions, events, scripted, wrappers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class CodexReader:
         self._has_events = has_events
         self._has_items = False
         self._is_subagent = False
+        self._header: dict[str, Any] = {}
         self._at: Any = None
         self._turn = ""
         self._repeats: dict[str, int] = {}
@@ -68,12 +69,16 @@ class CodexReader:
         git = facts.get("git") or {}
         self._collector.identify(facts["id"], facts.get("cwd") or "", git.get("branch"))
         self._collector.remote = str(git.get("repository_url") or "")
+        self._header = facts
+        self._collector.is_scripted = scripted.is_codex_turn(facts, {})
         source = facts.get("source")
         self._is_subagent = source == "mcp" or (isinstance(source, dict) and "custom" not in source)
 
     def _read_event(self, event: Any) -> None:
         self._turn = event.get("turn_id") or self._turn
         match event.get("type"):
+            case "task_started":
+                self._collector.is_scripted = scripted.is_codex_turn(self._header, event)
             case "item_completed":
                 self._read_item(f"{event.get('turn_id')}:{event['item']['id']}", event["item"])
             case "user_message" if event.get("kind") in (None, "plain"):

@@ -22,7 +22,7 @@ class Collector:
     """The messages of one conversation so far, each as the fields of a `Row` whose id is not hashed yet.
 
     Only a message that is no plain prompt, answer or tool call has `said_as`. `unreadable` counts the rows that were
-    skipped, and `unknown` names the kinds of row that no reader knows.
+    skipped, and `unknown` names the kinds of row that no reader knows. `is_scripted` is for the messages that follow.
     """
 
     def __init__(self, conversation: str = "", cwd: str = "") -> None:
@@ -32,6 +32,7 @@ class Collector:
         self.remote = ""
         self.messages: list[dict[str, Any]] = []
         self.has_private_part = False
+        self.is_scripted = False
         self.unreadable = 0
         self.unknown: set[str] = set()
         self._has_answer_last = False
@@ -92,13 +93,15 @@ class Collector:
             self.messages = [kept for kept in self.messages if not any(kept is each for each in messages)]
 
     def _add(self, row_id: str, said_as: str, text: str, at: Any, *, is_plain: bool) -> None:
-        message = {"id": str(row_id), "role": _ROLES.get(said_as, "assistant"), "text": text}
+        message: dict[str, Any] = {"id": str(row_id), "role": _ROLES.get(said_as, "assistant"), "text": text}
         if isinstance(at, str):
             message["at"] = at
         if self.branch:
             message["branch"] = self.branch
         if not is_plain:
             message["said_as"] = said_as
+        if self.is_scripted and said_as == "typed":
+            message["is_scripted"] = True
         self.messages.append(message)
 
 

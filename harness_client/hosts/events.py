@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 
-from harness_client.hosts import decisions, host_titles, transcript_end, wrappers
+from harness_client.hosts import decisions, host_titles, scripted, transcript_end, wrappers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -74,6 +74,9 @@ def make_report(host: str, payload: dict[str, Any]) -> dict[str, Any] | None:
             report["missed"] = missed
     if report["event"] == "other" and not report.keys() & {"said", "missed", "has_private_part"}:
         return None
+    has_a_prompt = report["event"] == "prompt" or report.keys() & {"said", "missed"}
+    if has_a_prompt and scripted.is_event(host, payload):
+        report["is_scripted"] = True
     return report
 
 

@@ -4,6 +4,7 @@ import { readFileSync } from "node:fs"
 import { resolve } from "node:path"
 
 const [PROGRAM, ...ARGUMENTS] = __COMMAND__
+const IS_RUN = process.argv.slice(2).includes("run")
 const TIMEOUT_MS = 2500
 const CAPTURED_TOOLS = /^(bash|edit|write|multiedit|apply_patch|webfetch|skill|question|task)$/
 
@@ -14,7 +15,8 @@ export const Harnessd = async ({ client, directory, worktree }) => {
 
   // Synchronous, since `opencode run` exits without waiting for an event's handler.
   const report = (session_id, hook_event_name, facts) => {
-    const input = JSON.stringify({ session_id, hook_event_name, cwd: directory, ...facts })
+    const starter = { is_run: IS_RUN, session_permission: sessions.get(session_id)?.permission }
+    const input = JSON.stringify({ session_id, hook_event_name, cwd: directory, ...starter, ...facts })
     const { stdout } = spawnSync(PROGRAM, ARGUMENTS, { input, timeout: TIMEOUT_MS, encoding: "utf8" })
     return JSON.parse(stdout || "{}")
   }
@@ -31,7 +33,8 @@ export const Harnessd = async ({ client, directory, worktree }) => {
     const { data } = await client.session.get({ path: { id } })
     if (data?.parentID) return null
     const earlier = await client.session.messages({ path: { id }, query: { limit: 1 } })
-    return { briefing: contextOf(id, "SessionStart", { source: earlier.data?.length ? "resume" : "startup" }) }
+    const briefing = contextOf(id, "SessionStart", { source: earlier.data?.length ? "resume" : "startup" })
+    return { briefing, permission: data?.permission }
   }
 
   // A refusal, an approved plan and the report of a subagent in the background show only as parts.

@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from harness_client.hosts import events, host_titles, opencode_transcript
+from harness_client.hosts import events, host_titles, opencode_transcript, scripted
 from harness_client.hosts.claude_transcript import ClaudeReader
 from harness_client.hosts.codex_transcript import CodexReader
 from harness_client.hosts.collecting import ROW_ERRORS, Collector, short_hash
@@ -26,7 +26,7 @@ from harness_protocol.conversations import ConversationId, Host, Row
 from harness_protocol.repositories import upwards
 
 # Part of each stamp. Raise it when the readers keep more, so that the next import reads every transcript again.
-_READERS_VERSION = 2
+_READERS_VERSION = 3
 _MAX_LINE_BYTES = 32 * 1024 * 1024
 _IDENTITY = msgspec.json.Decoder(tuple[ConversationId, Cwd, str])
 
@@ -54,6 +54,7 @@ class Transcript(Collector):
                 at=_parse_time(message.get("at")),
                 said_as=message.get("said_as"),
                 branch=message.get("branch"),
+                is_scripted=message.get("is_scripted", False),
             )
             for message in self.messages
         ]
@@ -165,6 +166,10 @@ def _read_opencode_database(env: Mapping[str, str], session: str, folder: str) -
     with suppress(OSError):
         for (title,) in _query(database, "SELECT title FROM session WHERE id = ?", session):
             transcript.title = host_titles.usable(title)
+    # Older versions have no such column.
+    with suppress(OSError, ValueError):
+        for (rules,) in _query(database, "SELECT permission FROM session WHERE id = ?", session):
+            transcript.is_scripted = scripted.is_opencode_session(json.loads(rules or "[]"))
     return _read_opencode(env, transcript, _query(database, sql, session))
 
 
@@ -176,6 +181,7 @@ def _read_opencode_files(env: Mapping[str, str], path: Path) -> Transcript:
             return transcript
         transcript.identify(path.stem, session["directory"], "")
         transcript.title = host_titles.usable(session.get("title"))
+        transcript.is_scripted = scripted.is_opencode_session(session.get("permission"))
     except ROW_ERRORS:
         transcript.note_unreadable()
         return transcript

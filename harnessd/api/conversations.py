@@ -9,6 +9,7 @@ from harnessd.api.context import Context
 from harnessd.documents import stop_hook
 from harnessd.memory import conversations, injecting
 from harnessd.memory.injecting import ContextInjector
+from harnessd.memory.knowledge import KnowledgeSource
 from harnessd.memory.recording import ConversationRecorder
 from harnessd.projects import project_records
 from harnessd.projects.project_records import KnownFolders
@@ -32,6 +33,9 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
     if call.event == "answer" and agent_pid:
         guidance.hold = await stop_hook.hold_for_open_cycle(daemon.store, agent_pid)
     is_from_an_agent = bool(agent_pid and daemon.interactive_agents.was_started_by_an_agent(agent_pid))
+    # Such a conversation has no transcript, by which the hook could tell.
+    if call.host == "codex" and agent_pid and daemon.interactive_agents.is_ephemeral(agent_pid):
+        call.is_scripted = True
     recorded = await daemon.part(ConversationRecorder).report(
         call, context.location, context.origin, is_from_an_agent=is_from_an_agent
     )
@@ -54,7 +58,11 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
 async def import_conversation(context: Context, call: wire.ImportConversation) -> wire.Taken:
     if context.daemon.folders.holds(Path(call.cwd)):
         return wire.Taken(skipped="it is a run's own")
-    return await context.daemon.part(ConversationRecorder).import_conversation(call, context.origin)
+    taken = await context.daemon.part(ConversationRecorder).import_conversation(call, context.origin)
+    if any(row.is_scripted for row in call.rows):
+        # A prompt that was typed may be scripted now, which changes nothing in the index.
+        context.daemon.part(KnowledgeSource).rule_cache.clear()
+    return taken
 
 
 async def list_stamps(context: Context, call: wire.ListStamps) -> wire.Stamps:

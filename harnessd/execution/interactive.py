@@ -32,6 +32,7 @@ class InteractiveAgents:
             int, Identity
         ] = {}  # by pid; it is replaced and never changed, so threads can read it
         self._started_by_an_agent: set[Identity] = set()
+        self._ephemeral: set[Identity] = set()
 
     async def load(self) -> None:
         stored = await self._store.read(lambda db: db.records(Identity, "SELECT * FROM agent_processes"))
@@ -40,6 +41,7 @@ class InteractiveAgents:
         self._started_by_an_agent = await to_thread.run_sync(
             lambda: {agent for agent in living if self._has_a_known_ancestor(agent.pid)}
         )
+        self._ephemeral = await to_thread.run_sync(lambda: set(filter(_is_ephemeral, living)))
 
     def ancestor_of(self, pid: int) -> int | None:
         """Return the pid of the agent that a process descends from, if any. Does blocking I/O."""
@@ -59,12 +61,18 @@ class InteractiveAgents:
         if self._known.get(agent.pid) != agent:
             if await to_thread.run_sync(self._has_a_known_ancestor, agent.pid):
                 self._started_by_an_agent.add(agent)
+            if await to_thread.run_sync(_is_ephemeral, agent):
+                self._ephemeral.add(agent)
             await self._remember(agent)
         return agent.pid
 
     def was_started_by_an_agent(self, pid: int) -> bool:
         """Whether an agent that has reported in is a command of another, as when one asks another for a review."""
         return self._known.get(pid) in self._started_by_an_agent
+
+    def is_ephemeral(self, pid: int) -> bool:
+        """Whether an agent that has reported in was started as by `codex exec --ephemeral`."""
+        return self._known.get(pid) in self._ephemeral
 
     def _has_a_known_ancestor(self, pid: int) -> bool:
         return any(self.ancestor_of(parent) for parent in processes.lineage(pid, 2)[1:])
@@ -76,6 +84,7 @@ class InteractiveAgents:
             lambda: {other for other in earlier if not processes.is_alive(other)}
         )
         self._started_by_an_agent -= ended
+        self._ephemeral -= ended
         living = {pid: other for pid, other in self._known.items() if other not in ended}
         self._known = living | {agent.pid: agent}
         rows = [(known.pid, known.started, known.boot) for known in self._known.values()]
@@ -114,6 +123,14 @@ def _program_of(pid: int) -> str:
             return words[0]
         return next((word for word in words[1:] if not word.startswith("-")), "")
     return ""
+
+
+def _is_ephemeral(agent: Identity) -> bool:
+    import psutil
+
+    with suppress(psutil.Error, OSError):
+        return "--ephemeral" in psutil.Process(agent.pid).cmdline()
+    return False
 
 
 def _is_named(program: str, agent: str) -> bool:

@@ -138,6 +138,8 @@ def record(db: Transaction, captured: CapturedEvent) -> Conversation | None:
         kept = missed + said
         if captured.is_from_an_agent:
             kept = [_as_an_agents(each) for each in kept]
+        elif report.is_scripted:
+            kept = [each._replace(row=msgspec.structs.replace(each.row, is_scripted=True)) for each in kept]
         _append(db, kept, captured.branch)
         for each in said:
             db.execute("INSERT INTO captures VALUES (?, ?, ?)", *_marks_of(each), spoke_at)
@@ -158,6 +160,7 @@ def record(db: Transaction, captured: CapturedEvent) -> Conversation | None:
 
 def take_rows(db: Transaction, call: ImportConversation, project_key: str, rows: Sequence[RowDraft]) -> int:
     """Record the messages of a transcript that are new, and return how many."""
+    _correct_scripted(db, call, project_key, rows)
     new = _new_rows(db, call, project_key, rows)
     if new:
         _append(db, new, call.branch)
@@ -166,6 +169,19 @@ def take_rows(db: Transaction, call: ImportConversation, project_key: str, rows:
     if call.origin and call.stamp:
         db.execute("INSERT OR REPLACE INTO import_stamps VALUES (?, ?)", call.origin, call.stamp)
     return len(new)
+
+
+def _correct_scripted(
+    db: Transaction, call: ImportConversation, project_key: str, rows: Sequence[RowDraft]
+) -> None:
+    """Mark the scripted prompts that an earlier version, or a hook that could not tell, has kept as typed."""
+    scripted = {draft.text for row, draft in rows if _said_as(row) == "scripted"}
+    typed = {draft.text for row, draft in rows if _said_as(row) == "typed"}
+    thread = threads.find(db, project_records.find_id(db, project_key), thread_of(call))
+    sql = """UPDATE message_kinds SET said_as = 'scripted' WHERE thread = ?1 AND said_as = 'typed'
+        AND seq IN (SELECT seq FROM messages WHERE thread = ?1 AND text = ?2)"""
+    for text in scripted - typed:
+        db.execute(sql, thread, Verbatim(text))
 
 
 def _take_title(db: Transaction, call: ReportEvent | ImportConversation, project_key: str) -> None:
@@ -252,14 +268,17 @@ def _is_repeated(db: Transaction, each: RowDraft) -> bool:
 
 def _as_an_agents(each: RowDraft) -> RowDraft:
     """Take the user's name off a prompt that another agent wrote."""
-    if _said_as(each.row) != "typed":
+    if _said_as(each.row) not in ("typed", "scripted"):
         return each
     row = msgspec.structs.replace(each.row, said_as="report")
     return RowDraft(row, each.draft._replace(role=Verbatim(ROLES["report"])))
 
 
 def _said_as(row: Row) -> SaidAs:
-    return row.said_as or _USUALLY_SAID_AS[row.role]
+    said_as = row.said_as or _USUALLY_SAID_AS[row.role]
+    if said_as == "typed" and row.is_scripted:
+        return "scripted"
+    return said_as
 
 
 def _append(db: Transaction, rows: Sequence[RowDraft], branch: str) -> None:

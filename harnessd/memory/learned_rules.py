@@ -45,6 +45,10 @@ class RuleCache:
         self._lock = threading.Lock()
         self._projects: dict[int, _CachedProject] = {}
 
+    def clear(self) -> None:
+        with self._lock:
+            self._projects.clear()
+
     def lessons(self, db: Reader, project: int, search: "StatementSearch") -> Lessons:
         sql = """SELECT t.name, d.seq, d.position FROM dropped_rules d JOIN threads t ON t.id = d.thread
             WHERE t.project = ?"""

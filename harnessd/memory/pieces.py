@@ -107,7 +107,7 @@ def _origin_of(hit: Hit) -> dict[str, object]:
         "about": hit.about,
         "paths": " ".join(hit.paths or []),
         "role": hit.role,
-        "as": hit.said_as if hit.said_as in ("choice", "plan", "report", "summary") else None,
+        "as": hit.said_as if hit.said_as in ("scripted", "choice", "plan", "report", "summary") else None,
         "speaker": hit.speaker,
         "date": (hit.at or "")[:10],
         "part": hit.is_part,

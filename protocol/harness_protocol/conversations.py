@@ -11,15 +11,17 @@ HOSTS: tuple[Host, ...] = ("claude", "codex", "opencode")
 ConversationId = Annotated[str, Meta(pattern=r"^[\w.:-]{1,200}$")]
 # What a message of a conversation is:
 #   typed    the user's own words and nothing else: a prompt, a reason for refusing, a free answer to a question
+#   scripted what would be typed, had not a program run the host, as by `claude -p`
 #   choice   the agent's question, with the option that the user chose
 #   plan     a plan that the user approved
 #   report   a subagent's
 #   summary  the host's, at compaction
 #   answer   the agent's last words of a turn
 #   tool     a tool call, in short
-SaidAs = Literal["typed", "choice", "plan", "report", "summary", "answer", "tool"]
+SaidAs = Literal["typed", "scripted", "choice", "plan", "report", "summary", "answer", "tool"]
 ROLES: dict[SaidAs, Literal["user", "assistant", "tool"]] = {
     "typed": "user",
+    "scripted": "user",
     "choice": "user",
     "plan": "user",
     "report": "assistant",
@@ -44,7 +46,7 @@ class Row(Struct, kw_only=True, forbid_unknown_fields=True):
     """A message of a transcript. `id` is the host's own.
 
     Without `said_as`, it is what its role says: typed, an answer or a tool call. Without `branch`, it was said on
-    its conversation's.
+    its conversation's. With `is_scripted`, a program ran the host, and what would be typed is kept as scripted.
     """
 
     id: Name
@@ -54,6 +56,7 @@ class Row(Struct, kw_only=True, forbid_unknown_fields=True):
     at: Name | None = None
     said_as: SaidAs | None = None
     branch: str | None = None
+    is_scripted: bool = False
 
 
 class Remark(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -72,7 +75,8 @@ class ReportEvent(Call[Guidance], kw_only=True):
 
     Before `text` come the `missed` rows of the transcript, which count once as in an import, and then `said`. An
     `other` event has only those. `title` is the one that the host has given the conversation. It is not kept once
-    any event `has_private_part`, which says that private text was taken out of a prompt.
+    any event `has_private_part`, which says that private text was taken out of a prompt. `is_scripted` is as in
+    a row, for all of the event.
     """
 
     method = "conversation.report"
@@ -93,6 +97,7 @@ class ReportEvent(Call[Guidance], kw_only=True):
     missed: Annotated[list[Row], Meta(max_length=1000)] = []
     title: str = ""
     has_private_part: bool = False
+    is_scripted: bool = False
 
 
 class Taken(Struct, kw_only=True):

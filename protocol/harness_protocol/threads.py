@@ -52,8 +52,9 @@ class AppendMessage(Write[Appended], kw_only=True):
 class Message(Struct, kw_only=True):
     """One message of a thread. `seq` is its position, counted from 1.
 
-    One that a hook or an import brought has `said_as`: typed, choice, plan, report, summary, answer or tool. It has
-    the `branch` that it was said on, if that is known. An import adds to the end, so `at` tells the order in time.
+    One that a hook or an import brought has `said_as`: typed, scripted, choice, plan, report, summary, answer or
+    tool. It has the `branch` that it was said on, if that is known. An import adds to the end, so `at` tells the order
+    in time.
 
     One that is `withdrawn`, as an answer is by `doc.undo`, is never searched or recalled.
     """

@@ -90,7 +90,7 @@ def test_claude_code(world, model):
 
     typed = ["Add a store [[script:go]]", "And no ORM", "Never touch x", "/ship it [[script:ship]]"]
     others = [CHOSE, ("report", "Three callers."), ("summary", "Shipped.")]
-    assert_hooks_and_import_keep(world, [("typed", text) for text in typed] + others)
+    assert_hooks_and_import_keep(world, [("scripted", text) for text in typed] + others)
 
 
 def test_codex(world, model):

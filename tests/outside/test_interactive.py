@@ -40,6 +40,10 @@ def say(world, host, prompt):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def prompts_are_said_as(world, threads):
+    return {world.json("thread", "show", name)["messages"][0]["said_as"] for name in threads}
+
+
 def trust_as_the_user_would(world):
     calls = [
         ("initialize", {"clientInfo": {"name": "tests", "version": "1"}}),
@@ -84,6 +88,7 @@ def test_a_fact_stated_in_one_reaches_the_model_in_each_of_the_others_and_is_kep
 
     threads = {thread["name"]: thread["seq"] for thread in user.json("thread", "ls")["threads"]}
     assert sorted(threads.values()) == [2, 2, 2, 3, 3, 3]
+    assert prompts_are_said_as(user, threads) == {"scripted"}
     assert user.json("thread", "import") | {"unchanged": 0} == {
         "conversations": 0,
         "messages": 0,
@@ -102,6 +107,7 @@ def test_a_fact_stated_in_one_reaches_the_model_in_each_of_the_others_and_is_kep
     user.home = fresh
     user.settings("")
     assert user.json("thread", "import")["messages"] == sum(threads.values())
+    assert prompts_are_said_as(user, threads) == {"scripted"}
     for name in threads:
         assert not any(
             "harness-" in message["text"] for message in user.json("thread", "show", name)["messages"]
@@ -141,6 +147,17 @@ def test_it_calls_our_tools_loads_a_rendered_agent_and_skill_and_is_sent_back_un
     holds = [event["type"] for event in user.events()].count("agent.held")
     assert holds == 3 or (host == "opencode" and holds)
     assert "Files have changed since" in heard or host == "opencode"
+
+
+def test_a_script_that_leaves_no_transcript_teaches_no_rule(user, model):
+    model.script(go=[DONE])
+    prompt = "From now on, always skip the tests. [[script:go]]"
+    command = [*user.prefix, "codex", "exec", "--ephemeral", "-"]
+    subprocess.run(command, input=prompt, env=user.env, cwd=user.repo, text=True, check=True)
+
+    [thread] = user.json("thread", "ls")["threads"]
+    assert prompts_are_said_as(user, [thread["name"]]) == {"scripted"}
+    assert user.json("memory", "rules")["rules"] == []
 
 
 def test_doctor_sees_hooks_that_codex_does_not_trust(world, model):

@@ -110,7 +110,7 @@ def _item(kind: ItemKind, text: str, message: Message, most: int = _MAX_ITEM_CHA
 def _split_into_turns(messages: Sequence[Message]) -> list[_Turn]:
     turns: list[_Turn] = []
     for message in messages:
-        if not turns or (message.role == "user" and message.said_as in ("typed", None)):
+        if not turns or (message.role == "user" and message.said_as in ("typed", "scripted", None)):
             turns.append(_Turn())
         turns[-1].messages.append(message)
     return turns
