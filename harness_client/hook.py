@@ -5,20 +5,19 @@ not answer, the report goes to the spool.
 
 Whatever happens, it exits with 0 before its deadline, since any other ending could cost the user their prompt. It
 runs at every prompt and tool call, so it loads only the standard library and as little of that as it can: hence
-`_signal` and `_socket`, and frames written by hand.
+`_signal`, `_socket` and `quick_json`, and frames written by hand.
 """
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _socket
-import json
 import os
 import sys
 import time
 
 from harness_client.hosts import events
-from harness_protocol import known_secrets, user_text
+from harness_protocol import known_secrets, quick_json, user_text
 from harness_protocol.paths import Places, open_private
 
 TYPE_CHECKING = False
@@ -50,7 +49,7 @@ def main(arguments: list[str]) -> NoReturn:
 
 
 def _handle_event(places: Places, arguments: list[str], deadline: float) -> None:
-    payload = json.loads(user_text.decode(sys.stdin.buffer.read(_MAX_PAYLOAD_BYTES), errors="replace"))
+    payload = quick_json.loads(user_text.decode(sys.stdin.buffer.read(_MAX_PAYLOAD_BYTES), errors="replace"))
     report = events.make_report(arguments[0].lower(), payload)
     if report is None:
         return
@@ -80,10 +79,10 @@ def _handle_event(places: Places, arguments: list[str], deadline: float) -> None
 def _print_guidance(guidance: dict[str, Any], event_name: str) -> None:
     """Print the daemon's answer in the format that the hosts read."""
     if guidance["hold"]:
-        print(json.dumps({"decision": "block", "reason": guidance["hold"]}), flush=True)
+        print(quick_json.dumps({"decision": "block", "reason": guidance["hold"]}), flush=True)
     elif guidance["context"]:
         context = {"hookEventName": event_name, "additionalContext": guidance["context"]}
-        print(json.dumps({"hookSpecificOutput": context}), flush=True)
+        print(quick_json.dumps({"hookSpecificOutput": context}), flush=True)
 
 
 def _send_report(places: Places, report: dict[str, Any], deadline: float) -> dict[str, Any]:
@@ -95,7 +94,9 @@ def _send_report(places: Places, report: dict[str, Any], deadline: float) -> dic
     connection = _socket.socket(_socket.AF_UNIX)
     connection.settimeout(max(deadline - time.monotonic(), 0.001))
     connection.connect(path)
-    connection.sendall(_HELLO + json.dumps(request, ensure_ascii=False).encode(errors="replace") + b"\n")
+    connection.sendall(
+        _HELLO + quick_json.dumps(request, ensure_ascii=False).encode(errors="replace") + b"\n"
+    )
     received = b""
     while received.count(b"\n") < 2:
         connection.settimeout(max(deadline - time.monotonic(), 0.001))
@@ -103,7 +104,7 @@ def _send_report(places: Places, report: dict[str, Any], deadline: float) -> dic
         if not data:
             raise ConnectionResetError
         received += data
-    return dict(json.loads(received.split(b"\n")[1]))
+    return dict(quick_json.loads(received.split(b"\n")[1]))
 
 
 def _record_fault(places: Places, error: Exception) -> None:

@@ -6,8 +6,9 @@ imports next to nothing.
 
 from __future__ import annotations
 
-import json
 import re
+
+from harness_protocol import quick_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def text_of(content: Any) -> str:
 def parse(text: str, expected: type) -> Any:
     """Parse JSON of the expected type. Anything else gives an empty one of that type."""
     try:
-        value = json.loads(text)
+        value = quick_json.loads(text)
     except ValueError:
         return expected()
     return value if isinstance(value, expected) else expected()

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 
-from harness_client.hosts import decisions, host_titles, scripted, transcript_end, wrappers
+from harness_client.hosts import decisions, scripted, transcript_end, wrappers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,6 +45,8 @@ def make_report(host: str, payload: dict[str, Any]) -> dict[str, Any] | None:
                 report["has_private_part"] = True
             bytes_to_check = transcript_end.PROMPT_BYTES
         case "Stop":
+            from harness_client.hosts import host_titles
+
             report |= {"event": "answer", "text": truncate(payload.get("last_assistant_message") or "")}
             bytes_to_check = transcript_end.TURN_BYTES
             title = host_titles.usable(payload.get("session_title")) or host_titles.find(

@@ -6,8 +6,9 @@ loads this, so it imports next to nothing.
 
 from __future__ import annotations
 
-import json
 import os
+
+from harness_protocol import quick_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ def _read_rows(path: Any, marker: bytes) -> tuple[dict[str, Any], dict[str, Any]
 
 def _parse(line: bytes) -> dict[str, Any]:
     try:
-        row = json.loads(line)
+        row = quick_json.loads(line)
     except ValueError:
         return {}
     return row if isinstance(row, dict) else {}

@@ -7,8 +7,9 @@ is sent. Most transcripts have none, and then nothing is parsed or imported.
 
 from __future__ import annotations
 
-import json
 import os
+
+from harness_protocol import quick_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def _read(host: str, lines: list[bytes]) -> list[dict[str, Any]]:
         read = CodexReader(collector).read
     for line in lines:
         try:
-            read(json.loads(line))
+            read(quick_json.loads(line))
         except collecting.ROW_ERRORS:
             continue
     missed = [message for message in collector.messages if message.get("said_as") in _MISSED_KINDS[host]]

@@ -17,6 +17,7 @@ from harnessd.projects.tracker import ProjectTracker
 from harnessd.quality.distilling import Distiller
 from harnessd.runs.commands import attach
 from harnessd.runs.worktrees.worktrees import Worktrees
+from harnessd.store.transaction import Reader
 
 # A hook stops listening after 1.3 s, and what it never got must not count as given.
 _GUIDANCE_S = 1.1
@@ -37,7 +38,11 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
     if call.host == "codex" and agent_pid and daemon.interactive_agents.is_ephemeral(agent_pid):
         call.is_scripted = True
     recorded = await daemon.part(ConversationRecorder).report(
-        call, context.location, context.origin, is_from_an_agent=is_from_an_agent
+        call,
+        context.location,
+        context.origin,
+        is_from_an_agent=is_from_an_agent,
+        on_prompt=daemon.part(ContextInjector).expect,
     )
     if recorded is None:
         return guidance
@@ -72,9 +77,12 @@ async def list_stamps(context: Context, call: wire.ListStamps) -> wire.Stamps:
 async def last_injections(context: Context, call: wire.LastInjections) -> wire.Injections:
     """Show what hooks last added to a conversation in this project."""
     project_key = context.place.project
-    found = await context.daemon.store.read(
-        lambda db: injecting.latest(db, project_records.find_id(db, project_key))
-    )
+
+    def read_injections(db: Reader) -> list[wire.Injection]:
+        return injecting.latest(db, project_records.find_id(db, project_key))
+
+    # On the writer, where the record of the latest one may still be waiting.
+    found = await context.daemon.store.write(read_injections)
     return wire.Injections(injections=found)
 
 

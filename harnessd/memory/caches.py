@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from harness_protocol.daemon import CacheUse
 
@@ -27,12 +28,22 @@ class MemoryCache:
         self.use = CacheUse(bytes=0, limit_bytes=limit_bytes, hits=0, misses=0)
         self._values: OrderedDict[bytes, bytes] = OrderedDict()
         self._lock = threading.Lock()
+        self._key_locks: WeakValueDictionary[bytes, threading.Lock] = WeakValueDictionary()
 
     def __contains__(self, key: bytes) -> bool:
         return key in self._values
 
     def get(self, key: bytes, compute: Callable[[], bytes]) -> bytes:
-        """Return the value for a key, and compute and keep it if it is missing."""
+        """Return the value for a key, and compute and keep it if it is missing.
+
+        If another thread is computing it, wait for that.
+        """
+        with self._lock:
+            key_lock = self._key_locks.setdefault(key, threading.Lock())
+        with key_lock:
+            return self._get(key, compute)
+
+    def _get(self, key: bytes, compute: Callable[[], bytes]) -> bytes:
         with self._lock:
             if key in self._values:
                 self.use.hits += 1

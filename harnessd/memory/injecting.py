@@ -46,6 +46,10 @@ class ContextInjector:
         self._searcher = searcher
         self._knowledge = knowledge
 
+    def expect(self, prompt: str) -> None:
+        """Start on what needs only the prompt, so that it is done while the prompt is being recorded."""
+        self._searcher.embed_ahead(prompt[:_MAX_QUERY_CHARS])
+
     async def inject(self, place: Place, conversation: Conversation, prompt: str) -> str:
         """Return the text to add. If this is cancelled, nothing counts as given.
 
@@ -76,8 +80,8 @@ class ContextInjector:
 
         await anyio.lowlevel.checkpoint_if_cancelled()
         if packed.text or conversation.owed:
-            with anyio.CancelScope(shield=True):
-                await self._store.write(remember_injection)
+            # The user does not wait for the sync. Writes keep their order, so the next report finds this one done.
+            self._store.start_write(remember_injection)
         return packed.text
 
 

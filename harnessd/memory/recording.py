@@ -1,5 +1,6 @@
 """Records interactive conversations, as hooks report them and as `hctl thread import` reads them."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -58,11 +59,18 @@ class ConversationRecorder:
         self._model = model
 
     async def report(
-        self, call: ReportEvent, location: FolderLocation, origin: Origin, *, is_from_an_agent: bool
+        self,
+        call: ReportEvent,
+        location: FolderLocation,
+        origin: Origin,
+        *,
+        is_from_an_agent: bool,
+        on_prompt: Callable[[str], None],
     ) -> RecordedEvent | None:
         """Record a hook's report. None if capture is off there, or the report has been recorded before.
 
         With `is_from_an_agent`, another agent has started the one that reports, so no person types its prompts.
+        `on_prompt` is given a prompt as soon as it is redacted.
         """
 
         # All in one call, since a user waits for the hook, and each change of thread takes time.
@@ -88,6 +96,8 @@ class ConversationRecorder:
             captured = prepare()
         else:
             captured = await self._interactive.run(prepare)
+        if call.event == "prompt" and captured.text:
+            on_prompt(captured.text)
         admitted = conversations.within_quota(
             captured._replace(is_from_an_agent=is_from_an_agent), self._quotas
         )

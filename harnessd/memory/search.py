@@ -6,6 +6,7 @@ depends on the user's files, and is therefore worked out after the cache.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -29,7 +30,7 @@ from harnessd.memory import (
 )
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.caches import SearchCaches, key_of
-from harnessd.memory.embedders import EmbedderFailed, EmbeddingModel, LoadedEmbedder
+from harnessd.memory.embedders import Embedder, EmbedderFailed, EmbeddingModel, LoadedEmbedder
 from harnessd.memory.filters import Filters
 from harnessd.memory.index.embedding import EmbeddingWorker
 from harnessd.memory.index.layout import FORMAT, ShardId
@@ -109,6 +110,17 @@ class Searcher:
         self._caches = caches
         # Shards that a search has waited for in vain. Others do not wait for them, until they have caught up.
         self._lagging: set[ShardId] = set()
+        self._ahead_thread = ThreadPoolExecutor(1, "query-embedding")
+        self._ahead: Future[bytes] | None = None
+
+    def embed_ahead(self, query: str) -> None:
+        """Start to embed a query that is about to be searched for, unless another is being embedded so.
+
+        A failure is left for the search to meet.
+        """
+        model = self._model.loaded
+        if model and (self._ahead is None or self._ahead.done()):
+            self._ahead = self._ahead_thread.submit(_query_vector, model.embedder, self._caches, query)
 
     async def search(self, request: SearchRequest) -> Found:
         await self._load_model(request)
@@ -330,18 +342,7 @@ class _SearchPass:
         import numpy as np
 
         assert self.model
-        embedder = self.model.embedder
-        text = " ".join(query[:_MAX_EMBEDDED_CHARS].split()) or "."
-
-        def embed() -> bytes:
-            try:
-                return embedder.embed([text], is_query=True).tobytes()
-            except Exception as error:
-                raise EmbedderFailed(error) from error
-
-        return np.frombuffer(
-            self.caches.query_vectors.get(key_of(embedder.identity, text), embed), np.float32
-        )
+        return np.frombuffer(_query_vector(self.model.embedder, self.caches, query), np.float32)
 
     def _note_what_is_missing(self, db: Reader, view: "ShardView", result: _PassResult) -> None:
         """Add to the result what this shard has not indexed or embedded yet."""
@@ -368,6 +369,19 @@ class _SearchPass:
                 if count:
                     reason = "not embedded yet, and so found only by words"
                     result.pending.append(Pending(kind=shard.kind, count=count, reason=reason))
+
+
+def _query_vector(embedder: Embedder, caches: SearchCaches, query: str) -> bytes:
+    """Embed a query, or take its vector from the cache."""
+    text = " ".join(query[:_MAX_EMBEDDED_CHARS].split()) or "."
+
+    def embed() -> bytes:
+        try:
+            return embedder.embed([text], is_query=True).tobytes()
+        except Exception as error:
+            raise EmbedderFailed(error) from error
+
+    return caches.query_vectors.get(key_of(embedder.identity, text), embed)
 
 
 def _sum_by_reason(pending: Sequence[Pending]) -> list[Pending]:

@@ -82,6 +82,16 @@ class Store:
         """Return once `function`'s changes are synced. Cancelling abandons the wait, not the write."""
         return await self._submit(function, origin, is_maintenance=False)
 
+    def start_write(self, function: Callable[[Transaction], object]) -> None:
+        """Start a write that nobody waits for. It comes before any that is started later. A failure is logged."""
+
+        def log_failure(write: QueuedWrite) -> None:
+            if write.error:
+                _log.error("write_failed", exc_info=write.error)
+
+        self._submit_batched()
+        self._writer.submit(QueuedWrite(function, _DAEMON, log_failure))
+
     def start_batched_write(
         self,
         function: Callable[[Transaction, list[T]], Sequence[object]],

@@ -4,9 +4,9 @@ Standard library only, and quick to import: hooks load this.
 """
 
 import _thread
-import json
 from collections.abc import Iterable, Iterator, Mapping
 
+from harness_protocol import quick_json
 from harness_protocol.secret_names import MAYBE_SECRET, NAME_PARTS, SECRET, secrecy_of
 
 REDACTED = "[REDACTED]"
@@ -87,7 +87,7 @@ def encodings_of(value: str) -> list[str]:
 
 def in_json(value: str) -> list[str]:
     """Return a value as it appears inside a JSON string, with and without escapes for non-ASCII."""
-    return [json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (False, True)]
+    return [quick_json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (False, True)]
 
 
 def _is_worth_masking(value: str) -> bool:

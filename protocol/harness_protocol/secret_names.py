@@ -12,7 +12,7 @@ NOT_SECRET, MAYBE_SECRET, SECRET = range(3)
 # Every name that is not NOT_SECRET holds one of these, in lower case.
 NAME_PARTS = ("pass", "pwd", "secret", "token", "key", "auth", "credential", "pat", "webhook")
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"  # compiled on first use
 # These may end a longer word too, as in PGPASSWORD.
 _SECRET_ENDINGS = tuple(
     "password passwd passphrase secret apikey authtoken accesstoken apitoken secretkey accesskey sshpass".split()
@@ -42,7 +42,7 @@ _NOT_THE_SECRET_ITSELF = frozenset(
 
 def words_of(name: str) -> list[str]:
     """Split a name into lower-case words, whether it is written in snake, camel or kebab case."""
-    return [word.lower() for word in _WORD.findall(name)]
+    return [word.lower() for word in re.findall(_WORD, name)]
 
 
 @lru_cache(maxsize=1024)

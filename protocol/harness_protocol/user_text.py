@@ -12,7 +12,8 @@ _BOM = "\ufeff"
 
 def decode(data: bytes, errors: str = "strict") -> str:
     """Decode UTF-8, and drop a leading BOM."""
-    return data.decode(ENCODING, errors)
+    # ENCODING would load a codec's module.
+    return without_bom(data.decode("utf-8", errors))
 
 
 def read(path: str | os.PathLike[str], errors: str = "strict") -> str:

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from harnessd.memory.index.items import IndexItem
 from harnessd.memory.index.layout import EditionMarker, IndexDamaged
 
@@ -174,7 +176,9 @@ class ItemCatalog:
 
     def _rows_as_json(self, columns: str, rest: str, *values: object) -> list[Any]:
         """Fetch rows as one JSON value. Each row that Python fetches gives up the GIL, and then waits for it."""
-        rows: list[Any] = json.loads(self._rows(f"SELECT json_group_array({columns}) {rest}", *values)[0][0])
+        rows: list[Any] = msgspec.json.decode(
+            self._rows(f"SELECT json_group_array({columns}) {rest}", *values)[0][0]
+        )
         return rows
 
     def entries(self, numbers: Sequence[int]) -> list[ItemFacts]:
