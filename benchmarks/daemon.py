@@ -111,4 +111,7 @@ def measure_idle(folder: Path) -> Iterator[Figure]:
         time.sleep(IDLE_S)
         share = (sum(daemon.cpu_times()[:2]) - before_s) / IDLE_S
         yield Figure("Idle daemon, resident memory", daemon.memory_info().rss / 1e6, " MB", at_most=60)
-        yield Figure("Idle daemon, share of a core", share * 100, "%", f"over {IDLE_S} s", at_most=0.1)
+        # Rounded, since a difference of floats can put exactly three ticks over the target.
+        yield Figure(
+            "Idle daemon, share of a core", round(share * 100, 6), "%", f"over {IDLE_S} s", at_most=0.1
+        )

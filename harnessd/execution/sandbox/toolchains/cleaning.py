@@ -61,10 +61,6 @@ class Cleaner:
 
     def clean_file(self, text: str, file_format: Format) -> str:
         """Return a config with only its harmless settings. One that cannot be parsed becomes empty."""
-        # Both are slow to load, and most users have no such file.
-        import tomlkit
-        import yaml
-
         if file_format == "lines":
             return self._clean_lines(text)
         if file_format == "script":
@@ -76,15 +72,16 @@ class Cleaner:
         self._clean_comment(comments)
         try:
             if file_format == "toml":
+                # This and `yaml` cost a megabyte each, and most users have no such file.
+                import tomlkit
+
                 return tomlkit.dumps(self._clean_table(bounded_toml.loads(text)))
-            if file_format == "yaml":
-                return yaml.safe_dump(self._clean_table(yaml.safe_load(text) or {}), sort_keys=False)
-            if file_format == "bundler":
-                return self._clean_bundler(yaml.safe_load(text) or {})
+            if file_format in ("yaml", "bundler"):
+                return self._clean_yaml(text, file_format)
             if file_format == "xml":
                 return self._clean_xml(text)
             return json.dumps(self._clean_table(json.loads(text)))
-        except (ValueError, RecursionError, yaml.YAMLError, ElementTree.ParseError):
+        except (ValueError, RecursionError, ElementTree.ParseError):
             self.credentials_met += 1
             return ""
 
@@ -120,6 +117,17 @@ class Cleaner:
             raise ValueError("not a table")
         cleaned = {key: self.clean_value(str(key), value) for key, value in table.items()}
         return {key: value for key, value in cleaned.items() if value is not None and _is_plain(str(key))}
+
+    def _clean_yaml(self, text: str, file_format: Format) -> str:
+        import yaml
+
+        try:
+            settings = yaml.safe_load(text) or {}
+            if file_format == "bundler":
+                return self._clean_bundler(settings)
+            return yaml.safe_dump(self._clean_table(settings), sort_keys=False)
+        except yaml.YAMLError as error:
+            raise ValueError("not YAML") from error
 
     def _clean_lines(self, text: str) -> str:
         kept = []
