@@ -1,5 +1,7 @@
 """The `hctl mcp` command, which runs the MCP server of `harness_client.mcp` on stdio."""
 
+import gc
+
 import click
 
 from harness_client.cli.invocation import Invocation, pass_invocation
@@ -24,7 +26,10 @@ def mcp(invocation: Invocation, groups: tuple[str, ...]) -> None:
       hctl mcp
       hctl mcp --allow memory --allow runs
     """
-    # The SDK takes a second to import.
+    # The SDK takes a second to import, and that makes no garbage to collect.
+    gc.disable()
     from harness_client.mcp.server import build
 
+    gc.freeze()
+    gc.enable()
     build(invocation.cwd, invocation.env, groups).run()
