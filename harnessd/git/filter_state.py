@@ -25,18 +25,23 @@ _MAX_FILES = 200
 
 def copy(project_git: Git, root: Path, git_dir: Path) -> None:
     """Copy the filters' state to `git_dir`, but for what it has already. `root` is the user's checkout."""
+    # Most repositories have nothing that could be such state, which shows without starting git.
+    if root / ".git" == project_git.cwd and not _possible_state(project_git.cwd):
+        return
     if project_git.maybe("config", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$") is None:
         return
     users_own = project_git.at(root).maybe("rev-parse", "--absolute-git-dir")
     for source_dir in dict.fromkeys([Path(users_own or project_git.cwd), project_git.cwd]):
-        for source in source_dir.iterdir():
-            if _NOT_FILTER_STATE.fullmatch(source.name):
-                continue
+        for source in _possible_state(source_dir):
             for file in _files_if_few(source):
                 destination = git_dir / file.relative_to(source_dir)
                 if not os.path.lexists(destination):
                     destination.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                     shutil.copy2(file, destination)
+
+
+def _possible_state(git_dir: Path) -> list[Path]:
+    return [path for path in git_dir.iterdir() if not _NOT_FILTER_STATE.fullmatch(path.name)]
 
 
 def _files_if_few(path: Path) -> list[Path]:

@@ -168,6 +168,12 @@ class Git:
     def tree_of(self, commit: str) -> str:
         return self("rev-parse", f"{commit}^{{tree}}")
 
+    def commit_and_tree(self, revision: str) -> Saved | None:
+        """Return the commit that a revision names and its tree, or None if it names no commit."""
+        options = ("--max-count=1", "--no-commit-header", "--format=%H %T", "--end-of-options")
+        ids = self.maybe("rev-list", *options, f"{revision}^{{commit}}", "--")
+        return Saved(*ids.split()) if ids else None
+
     def is_ancestor(self, older: str, newer: str) -> bool:
         return older == newer or self.maybe("merge-base", "--is-ancestor", older, newer) is not None
 

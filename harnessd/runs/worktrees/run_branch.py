@@ -52,8 +52,7 @@ def names_for(git: Git, run_ids: Iterable[str]) -> list[str | None]:
 
 def tip(project_git: Git, run: RunRecord) -> Saved | None:
     """The branch's commit or, if it has been deleted, the run's last saved one. None if that is gone too."""
-    commit = project_git.commit_of(f"refs/heads/{run.branch}") or project_git.commit_of(run.head)
-    return Saved(commit, project_git.tree_of(commit)) if commit else None
+    return project_git.commit_and_tree(f"refs/heads/{run.branch}") or project_git.commit_and_tree(run.head)
 
 
 def move(project_git: Git, run: RunRecord, commit: str, left_behind: Iterable[str] = ()) -> None:
