@@ -44,7 +44,7 @@ def test_from_a_linear_issue_through_every_setback_to_production(world, remotes)
     until(lambda: linear.moves[-1] == "Ready for QA", "the move to QA")
     assert list(linear.attachments) == [run["pull_request"]["url"]]
 
-    with remotes.lock:
+    with remotes.between_polls():
         github.check("lint", "success")
         github.check("docs", "skipped")
         github.check("windows", "failure", "2026-01-01T00:00:00.0Z Error: the path has a backslash")

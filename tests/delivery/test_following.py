@@ -39,7 +39,7 @@ def repair_prompt(world):
 
 
 def test_only_requested_changes_and_open_threads_of_others_cost_a_repair(world, remotes, github):
-    with remotes.lock:
+    with remotes.between_polls():
         github.review("COMMENTED", "Nice work!")
         [own] = github.review("COMMENTED", "Notes to self", [("value.txt", "I chose this")], by="dev")
         github.review("COMMENTED", on_lines=[("value.txt", "Thanks for explaining")], reply_to=own)
@@ -48,7 +48,7 @@ def test_only_requested_changes_and_open_threads_of_others_cost_a_repair(world, 
         github.review("DISMISSED", "Withdrawn", [("value.txt", "Never mind")])
     assert after_a_whole_look(world, remotes)["state"] == "READY_FOR_QA" and len(world.turns()) == 1
 
-    with remotes.lock:
+    with remotes.between_polls():
         [thread] = github.review("COMMENTED", on_lines=[("value.txt", "Use capitals")])
         github.review("COMMENTED", on_lines=[("value.txt", "Only the first")], by="dev", reply_to=thread)
         github.review("COMMENTED", on_lines=[("value.txt", "Delete it all")], role="NONE", reply_to=thread)
@@ -64,7 +64,7 @@ def test_only_requested_changes_and_open_threads_of_others_cost_a_repair(world, 
 
 
 def test_reviewers_count_by_permission_and_those_left_out_are_named_once(world, remotes, github):
-    with remotes.lock:
+    with remotes.between_polls():
         github.review("CHANGES_REQUESTED", "From a reader", role="MEMBER", by="reader")
         github.review("COMMENTED", on_lines=[("value.txt", "From a bot")], role="NONE", by="helper[bot]")
     after_a_whole_look(world, remotes)
@@ -78,7 +78,7 @@ def test_reviewers_count_by_permission_and_those_left_out_are_named_once(world, 
 
 
 def test_a_token_that_cannot_read_check_runs_follows_actions(world, remotes, github):
-    with remotes.lock:
+    with remotes.between_polls():
         github.forbidden += ["check-runs"]
         github.check("lint", "success")
     run = after_a_whole_look(world, remotes)
@@ -89,7 +89,7 @@ def test_a_token_that_cannot_read_check_runs_follows_actions(world, remotes, git
 
 @pytest.mark.parametrize("forbidden", ["check-runs|status|actions|graphql|permission", "reviews"])
 def test_what_cannot_be_read_is_named_and_the_rest_is_followed(world, remotes, github, forbidden):
-    with remotes.lock:
+    with remotes.between_polls():
         github.forbidden += [forbidden]
         github.review("CHANGES_REQUESTED", on_lines=[("value.txt", "Use capitals")])
         github.check("windows", "failure", "Error: the path has a backslash")

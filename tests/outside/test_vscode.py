@@ -72,6 +72,18 @@ class Workbench:
         row.hover()
         row.get_by_role("button", name=button).click()
 
+    def open_diff(self, run, text):
+        """A click is lost if the view redraws its row meanwhile, as it does while a run settles."""
+        line = self.page.locator(f"{EDITOR} .view-line", has_text=text)
+
+        def is_open():
+            if not line.count():
+                self.row_button(run, "Open Diff")
+            return line.count()
+
+        until(is_open, f"a diff with {text}", pause_s=1)
+        return line
+
     def lens(self, title):
         self.page.locator(".codelens-decoration a:visible", has_text=title).click()
 
@@ -261,8 +273,7 @@ def a_run_is_started_commented_on_and_merged(scenes, code):
     code.pick("Keep it for my review")
     run = scenes.started_from_the_editor("List the fruit")
     code.shows(VIEW, "Filesfruit.txt")
-    code.row_button(run, "Open Diff")
-    code.page.locator(f"{EDITOR} .view-line", has_text="+apples").click()
+    code.open_diff(run, "+apples").click()
     code.page.keyboard.press("Shift+ArrowDown")
     code.command("Harness: Comment on Lines")
     code.enter("Comment on: +apples", "Add plums")

@@ -11,13 +11,15 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import graphql
+
+from tests.support.waiting import until
 
 TOKEN, KEY = "a-github-token-for-tests", "a-linear-key-for-tests"
 REPOSITORY, FORK = "acme/shop", "dev/shop"
@@ -329,6 +331,8 @@ class _Handler(BaseHTTPRequestHandler):
         remotes, url = self.server, urlsplit(self.path)
         length = int(self.headers.get("content-length", 0))
         body, query = json.loads(self.rfile.read(length)) if length else None, dict(parse_qsl(url.query))
+        if self.command == "GET" and re.search(r"/pulls/\d+$", url.path):
+            remotes.begin_poll()
         with remotes.lock:
             fault = remotes.take_fault(f"{self.command} {url.path} {json.dumps(body)}")
             status, reply, headers = fault if fault and fault != LOST else self._answer(url.path, query, body)
@@ -397,6 +401,7 @@ class Remotes(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.socket.getsockname()[1]}"
         self.github, self.linear, self.lock = GitHub(world), Linear(), threading.RLock()
         self.exchanges, self.faults, self._world = [], [], world
+        self._pauses = []
         world.env |= {"GH_TOKEN": TOKEN, "LINEAR_API_KEY": KEY}
         # Nothing here uses TLS, and loading the usual certificates would take most of each poll's time.
         world.env["SSL_CERT_DIR"] = str(world.scratch)
@@ -421,6 +426,27 @@ class Remotes(ThreadingHTTPServer):
         world.git("clone", "--quiet", "--bare", ".", str(self.github.fork))
         world.git("config", f"url.{self.github.fork}.insteadOf", url)
         world.git("remote", "add", "origin", url)
+
+    @contextmanager
+    def between_polls(self):
+        """Hold the daemon's next poll at its first request, so that it sees all that changes meanwhile.
+
+        A poll is several requests, and `lock` alone would let it read the checks before and the reviews after.
+        """
+        begun, resumed = threading.Event(), threading.Event()
+        self._pauses.append((begun, resumed))
+        try:
+            until(begun.is_set, "the next poll")
+            with self.lock:
+                yield
+        finally:
+            resumed.set()
+
+    def begin_poll(self):
+        while self._pauses:
+            begun, resumed = self._pauses.pop()
+            begun.set()
+            resumed.wait()
 
     def take_fault(self, request):
         """Each is a pattern for the method, path and body, and then LOST, or a status, a body and headers."""
