@@ -1,10 +1,12 @@
 """Starts hctl, the daemon and its indexer by forking a server that has imported them, which is most of a start.
 
-Each is a process of its own, with its own session, environment, folder, descriptors and exit status. What differs
-from an exec: its parent is the server, and /proc shows the server's command line and environment.
+Each is a process of its own, with its own session, environment, folder, descriptors, user and network namespaces and
+exit status. What differs from an exec: its parent is the server, /proc shows the server's command line and
+environment, and a daemon's new database is a copy of one that the server has migrated.
 """
 
 import atexit
+import ctypes
 import gc
 import importlib
 import inspect
@@ -12,6 +14,7 @@ import io
 import marshal
 import os
 import pkgutil
+import re
 import select
 import shutil
 import signal
@@ -20,7 +23,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -42,20 +45,25 @@ _PRELOADED = """
     harnessd.app.lifecycle harnessd.server.manager harnessd.memory.retrieval harnessd.memory.index.shard
     harnessd.adapters.models.endpoint anyio._backends._asyncio httpcore httpx jsonschema psutil tomlkit
     tree_sitter tree_sitter_bash uvloop watchfiles yaml
+    anyio._core._fileio anyio._core._signals encodings.utf_8_sig harnessd.app.runtime_report harnessd.recovery
 """.split()
 # Python reads these as it starts, so a process that is to have others cannot be forked.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_")
 _LOCALE = {"LANG": "C.UTF-8"}
-_PLAIN_OPTIONS = {"cwd", "stdin", "stdout", "stderr", "text", "start_new_session"}
+_PLAIN_OPTIONS = {"cwd", "stdin", "stdout", "stderr", "text", "errors", "start_new_session"}
 _MAX_ORDER_BYTES = 64 * 1024
+# In the order in which they are entered.
+_NAMESPACES = ("user", "net")
+_NSENTER = re.compile(r"nsenter --target=(\d+) --user --net --preserve-credentials")
 
 
-def start(argv, *, env, **options):
+def start(argv, *, env, prefix=(), **options):
     """Like subprocess.Popen, to which it leaves whatever a fork would not do faithfully."""
     argv = list(map(os.fspath, argv))
-    if _can_fork(argv, env) and options.keys() <= _PLAIN_OPTIONS:
-        return _Forked(argv, env=env, **options)
-    return subprocess.Popen(argv, env=env, **options)
+    entering = _NSENTER.fullmatch(" ".join(map(os.fspath, prefix)))
+    if _can_fork(argv, env) and options.keys() <= _PLAIN_OPTIONS and (entering or not prefix):
+        return _Forked(argv, namespaces_of=entering[1] if entering else "self", env=env, **options)
+    return subprocess.Popen([*prefix, *argv], env=env, **options)
 
 
 def _can_fork(argv, env):
@@ -78,6 +86,10 @@ class _Forked(subprocess.Popen):
 
     _PARAMETERS = inspect.signature(subprocess.Popen._execute_child)
 
+    def __init__(self, argv, *, namespaces_of, **options):
+        self._namespaces = [f"/proc/{namespaces_of}/ns/{name}" for name in _NAMESPACES]
+        super().__init__(argv, **options)
+
     def _execute_child(self, *arguments):
         given = SimpleNamespace(**self._PARAMETERS.bind(self, *arguments).arguments)
         streams = [given.p2cread, given.c2pwrite, given.errwrite]
@@ -85,7 +97,10 @@ class _Forked(subprocess.Popen):
         order = marshal.dumps((given.args, dict(given.env), os.path.abspath(given.cwd or "."), umask))
         self._server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._server.connect(_server_address())
-        socket.send_fds(self._server, [order], [n if fd == -1 else fd for n, fd in enumerate(streams)])
+        with ExitStack() as opened:
+            namespaces = [opened.enter_context(open(path, "rb")).fileno() for path in self._namespaces]
+            streams = [n if fd == -1 else fd for n, fd in enumerate(streams)]
+            socket.send_fds(self._server, [order], [*streams, *namespaces])
         self.pid = int(self._server.recv(32))
         self._close_pipe_fds(
             given.p2cread, given.p2cwrite, given.c2pread, given.c2pwrite, given.errread, given.errwrite
@@ -137,9 +152,30 @@ def _preload():
     autostart.subprocess = SimpleNamespace(**vars(subprocess) | {"run": _run_daemon})
     sys.modules["harnessd.__main__"].subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": start})
     anyio.open_process = partial(_open_process, anyio.open_process)
+    _migrate_once()
     gc.freeze()
     gc.enable()
     assert len(os.listdir("/proc/self/task")) == 1, "an import has started a thread"
+
+
+def _migrate_once():
+    """Have each daemon that finds no database start from a copy of a new one. Any other is migrated as usual."""
+    from harnessd.store import schema
+
+    with tempfile.TemporaryDirectory() as folder:
+        with closing(schema.open_for_writing(Path(folder, "new.db"), schema.shipped_migrations())):
+            pass
+        migrated = Path(folder, "new.db").read_bytes()
+    stored_version = schema._stored_version
+
+    def stored_version_of_copy(path):
+        if not path.exists():
+            # The daemon's own code makes the file, and so chooses its mode.
+            stored_version(path)
+            path.write_bytes(migrated)
+        return stored_version(path)
+
+    schema._stored_version = stored_version_of_copy
 
 
 def _serve(address):
@@ -151,19 +187,20 @@ def _serve(address):
     while 0 not in (ready := select.select([0, wakeups, listener], [], [])[0]):
         if listener in ready:
             caller = listener.accept()[0]
-            order, streams, *_ = socket.recv_fds(caller, _MAX_ORDER_BYTES, 3)
+            order, received, *_ = socket.recv_fds(caller, _MAX_ORDER_BYTES, 3 + len(_NAMESPACES))
             if order and not (pid := os.fork()):
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                for number, stream in enumerate(streams):
+                for number, stream in enumerate(received[:3]):
                     os.dup2(stream, number)
+                _enter(received[3:])
                 for each in (listener, caller, *waiting.values()):
                     each.close()
-                for each in (wakeups, wakeup_sink, *streams):
+                for each in (wakeups, wakeup_sink, *received):
                     os.close(each)
                 return marshal.loads(order)
-            for stream in streams:
-                os.close(stream)
+            for each in received:
+                os.close(each)
             if order:
                 waiting[pid] = caller
                 with suppress(ConnectionError):
@@ -175,6 +212,16 @@ def _serve(address):
                 caller.send(b"%d" % os.waitstatus_to_exitcode(ended[1]))
     shutil.rmtree(os.path.dirname(address))
     os._exit(0)
+
+
+def _enter(namespaces):
+    """Enter the namespaces that the order came with. If that fails, the child must not go on."""
+    for name, descriptor in zip(_NAMESPACES, namespaces, strict=True):
+        wanted, ours = os.fstat(descriptor), f"/proc/self/ns/{name}"
+        if not os.path.samestat(wanted, os.stat(ours)):
+            ctypes.CDLL(None).setns(descriptor, 0)
+        if not os.path.samestat(wanted, os.stat(ours)):
+            raise OSError(f"cannot enter the {name} namespace")
 
 
 def _become(argv, env, cwd, umask):
@@ -201,8 +248,6 @@ def _become(argv, env, cwd, umask):
 
 
 def _run_daemon(argv, *, capture_output, timeout=None, **options):
-    if "--recover" in argv:
-        return subprocess.run(argv, capture_output=capture_output, timeout=timeout, **options)
     with start(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
         out, err = process.communicate(timeout=timeout)
     return subprocess.CompletedProcess(argv, process.returncode, out, err)

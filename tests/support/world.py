@@ -182,10 +182,11 @@ class World:
             **options,
         }
         folder = cwd or (self.repo if self.repo.exists() else self.folder)
-        start = forking.start if self.forks else subprocess.Popen
-        process = start(
-            [*self.prefix, BIN / program, *args], cwd=folder, env=self.env | (env or {}), text=True, **options
-        )
+        options |= {"cwd": folder, "env": self.env | (env or {}), "text": True}
+        if self.forks:
+            process = forking.start([BIN / program, *args], prefix=self.prefix, **options)
+        else:
+            process = subprocess.Popen([*self.prefix, BIN / program, *args], **options)
         self._started.append(process)
         return process
 
