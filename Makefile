@@ -125,6 +125,13 @@ $(BIN)/python:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/actionlint" --override-channels \
 		--channel conda-forge actionlint=1.7.12
 
+# A Python that was built with profile-guided optimization. It is left to use this system's SQLite, which is older.
+.tools/optimized/.installed:
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)" --override-channels --channel conda-forge python=3.11.7
+	rm $(@D)/lib/libsqlite3.so*
+	@touch $@
+
 # A second development environment, in which our processes measure themselves from their start.
 .venv/coverage/.installed: pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/python -m venv .venv/coverage
