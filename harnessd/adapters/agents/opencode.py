@@ -30,6 +30,8 @@ from harnessd.workspace.agents import Abilities, ToolUse, TurnFailure, TurnReque
 if TYPE_CHECKING:
     import httpx
 
+# conda-forge's Python 3.11 was built against a C library too old to name it.
+_O_PATH = getattr(os, "O_PATH", 0o10000000)
 _TITLE = "OpenCode"
 _LOGIN = "Log in with `opencode auth login`."
 _SERVE = ("serve", "--pure", "--hostname=127.0.0.1")
@@ -159,7 +161,7 @@ class _Conversation:
         # The agent could put a link to any other socket in its place, so the relay's is held on to before it starts.
         held = None
         if socket:
-            held = await to_thread.run_sync(os.open, socket, os.O_PATH | os.O_NOFOLLOW)
+            held = await to_thread.run_sync(os.open, socket, _O_PATH | os.O_NOFOLLOW)
         self._http = httpx.AsyncClient(
             # There is no TLS, so no certificates need be loaded.
             transport=httpx.AsyncHTTPTransport(uds=f"/proc/self/fd/{held}" if socket else None, verify=False),

@@ -10,6 +10,8 @@ import marshal
 import os
 import sys
 
+# conda-forge's Python 3.11 was built against a C library too old to name it.
+_O_PATH = getattr(os, "O_PATH", 0o10000000)
 _CANNOT_EXECUTE = 126
 _COMMAND_NOT_FOUND = 127
 _NETWORK_COUNTERS = "/proc/self/net/snmp"
@@ -89,7 +91,7 @@ def apply_landlock(handled: int, scopes: int, rules: list[tuple[str, int]]) -> N
     ruleset = call(_CREATE_RULESET, attributes, len(attributes), 0)
     for path, rights in rules:
         try:
-            descriptor = os.open(path, os.O_PATH)
+            descriptor = os.open(path, _O_PATH)
         except OSError:
             continue
         call(_ADD_RULE, ruleset, _RULE_PATH_BENEATH, packed(rights) + packed(descriptor, 4), 0)
