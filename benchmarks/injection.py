@@ -58,7 +58,9 @@ def judge(case: Case, got: Injected, found: str) -> Iterator[Outcome]:
             yield Outcome("Reversals: the old statement alone", has_unwanted and not has_wanted, False)
             yield Outcome("Reversals: the new statement first", is_first, True)
             yield Outcome("Reversals: the new statement first, or briefed", is_first or is_briefed, None)
-            yield Outcome("Reversals: the old statement unmarked", has_unwanted, False)
+            is_bare = find_unmarked(got.recall, case.unwanted, ("replaced", "update above")) is not None
+            yield Outcome("Reversals: the old statement not marked as replaced", has_unwanted, None)
+            yield Outcome("Reversals: the old statement with neither mark", is_bare, False)
         case "standing":
             is_marked = not has_wanted and find_first(got.recall, case.wanted) is not None
             yield Outcome("Standing decisions that return unmarked", has_wanted, True)

@@ -18,19 +18,19 @@ def find_first(text: str, needles: list[str]) -> int | None:
     return min((text.index(needle) for needle in needles if needle in text), default=None)
 
 
-def find_unmarked(text: str, needles: list[str]) -> int | None:
-    """Return the first position at which one of these needles stands without being marked as replaced."""
+def find_unmarked(text: str, needles: list[str], marks: tuple[str, ...] = ("replaced",)) -> int | None:
+    """Return the first position at which one of these needles stands without any of these marks."""
     positions = (match.start() for needle in needles for match in re.finditer(re.escape(needle), text))
-    return min((position for position in positions if not is_marked(text, position)), default=None)
+    return min((position for position in positions if not is_marked(text, position, marks)), default=None)
 
 
-def is_marked(text: str, position: int) -> bool:
-    """Say whether the word `replaced` is in the tag or label that introduces the text at this position."""
+def is_marked(text: str, position: int, marks: tuple[str, ...]) -> bool:
+    """Say whether one of these marks is in the tag or label that introduces the text at this position."""
     since_last_item = re.split(r"</[\w-]+>", text[:position])[-1]
     *above, label = since_last_item.split("\n")
     if above and _LABEL.fullmatch(above[-1].strip()):
         label += above[-1]
-    return "replaced" in label.lower()
+    return any(mark in label.lower() for mark in marks)
 
 
 def share(measure: str, outcomes: list[bool], **target: float) -> Figure:

@@ -23,7 +23,7 @@ from harnessd.memory.conversations import Conversation
 from harnessd.memory.knowledge import Knowledge
 from harnessd.memory.packing import ContextPiece
 from harnessd.memory.replacements import Replacement
-from harnessd.memory.statements import kinds
+from harnessd.memory.statements import kinds, passing_state
 from harnessd.memory.statements.reading import read
 from harnessd.memory.statements.statement import Statement
 from harnessd.store.transaction import Reader, Transaction
@@ -258,7 +258,7 @@ class _PieceWriter:
             outdated += [
                 each
                 for each in statements
-                if kinds.tells_passing_state(each) and not open_work.is_open(each.text)
+                if passing_state.is_told_by(each) and not open_work.is_open(each.text)
             ]
         text = item.text
         for statement in outdated:

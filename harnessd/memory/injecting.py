@@ -62,7 +62,13 @@ class ContextInjector:
         if query:
             without_tool_lines = not read_prompt(query).asks_for_tool_lines
             request = SearchRequest(
-                place, query, _HITS, timeout_s=_SEARCH_S, work=work, without_tool_lines=without_tool_lines
+                place,
+                query,
+                _HITS,
+                timeout_s=_SEARCH_S,
+                work=work,
+                without_tool_lines=without_tool_lines,
+                in_sight=(conversation.thread, conversation.compacted_seq),
             )
             hits = (await self._searcher.search(request)).hits
 

@@ -1,6 +1,6 @@
 """What a project knows beside a query's hits: its rules, and what has replaced what. Does blocking I/O."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,6 +22,9 @@ from harnessd.store.transaction import Reader
 if TYPE_CHECKING:
     from harnessd.memory.relevance import Rarities
     from harnessd.memory.statement_search import StatementSearch
+
+_MAX_TURN_MESSAGES = 60
+_MAX_REPLY_CHARS = 200
 
 
 class RuleState(NamedTuple):
@@ -88,6 +91,23 @@ class Knowledge:
     def is_last_of_its_thread(self, hit: Hit) -> bool:
         thread = threads.find(self._db, self._owners.project, hit.thread or "")
         return not self._db.value("SELECT 1 FROM messages WHERE thread = ? AND seq > ?", thread, hit.seq)
+
+    def reply_to(self, hit: Hit) -> Hit | None:
+        """Return what the user typed next in a message's thread, once the agent had answered, if that is short."""
+        sql = f"""SELECT m.seq, m.at, m.text, k.said_as, nullif(k.branch, '') AS branch, w.seq AS withdrawn
+            FROM messages m LEFT JOIN message_kinds k USING (thread, seq)
+            LEFT JOIN withdrawn_messages w USING (thread, seq)
+            WHERE m.thread = ?1 AND m.seq BETWEEN ?2 + 1 AND ?2 + {_MAX_TURN_MESSAGES} AND m.role = 'user'
+            ORDER BY m.seq LIMIT 1"""
+        thread = threads.find(self._db, self._owners.project, hit.thread or "")
+        for seq, at, text, said_as, branch, withdrawn in self._db.rows(sql, thread, hit.seq):
+            if said_as == "typed" and withdrawn is None and len(text) <= _MAX_REPLY_CHARS:
+                reply_id = threads.message_id(hit.thread or "", seq)
+                facts = {"thread": hit.thread, "seq": seq, "at": at, "said_as": said_as, "branch": branch}
+                reply = unranked_hit(reply_id, "message", text, role="user", **facts)
+                if self._is_visible(reply) and reply_id not in self.lessons.dropped_messages:
+                    return reply
+        return None
 
     def is_loaded(self, said: Hit | str) -> bool:
         """Whether the agent has a hit or a sentence from its own files."""
@@ -157,6 +177,9 @@ class Knowledge:
 
     def common_among(self, keys: Keys) -> Keys:
         return self._search.common_among(keys)
+
+    def count_mentions(self, keys: Keys) -> Mapping[str, int]:
+        return self._search.count_mentions(keys)
 
     def _counts(self, hit: Hit) -> bool:
         return self._is_visible(hit) and (hit.kind != "memory" or hit.id not in self._unused_ids)

@@ -13,6 +13,7 @@ from harnessd.memory.statements.tokens import ACTIVITY_KEYS
 # A message of this length is given whole, since its sentences lean on each other.
 _SHORT_CHARS = 450
 _SHORT_ANSWER_CHARS = 240
+_TERSE_CHARS = 160
 _MAX_PASSAGE_CHARS = 420
 _MAX_SENTENCE_CHARS = 500
 _MAX_SEQUEL_CHARS = 120
@@ -25,8 +26,8 @@ _GAP = " [...] "
 
 
 def is_the_users(hit: Hit) -> bool:
-    """Whether a person wrote or chose it. They approved a plan, but an agent wrote that."""
-    return hit.kind == "memory" or (hit.role == "user" and hit.said_as != "plan")
+    """Whether a person wrote or chose it. They approved a plan, but an agent wrote that. Nor is a script a person."""
+    return hit.kind == "memory" or (hit.role == "user" and hit.said_as not in ("plan", "scripted"))
 
 
 def is_short(hit: Hit, prompt: Prompt | None = None) -> bool:
@@ -35,6 +36,11 @@ def is_short(hit: Hit, prompt: Prompt | None = None) -> bool:
     if hit.said_as and not is_the_users(hit) and not (prompt and prompt.asks_a_fact):
         return len(hit.text) <= _SHORT_ANSWER_CHARS
     return len(hit.text) <= _SHORT_CHARS
+
+
+def is_terse(hit: Hit) -> bool:
+    """Whether a message is a line or two, and so about one thing."""
+    return not hit.is_part and len(hit.text) <= _TERSE_CHARS
 
 
 def choose(
@@ -86,8 +92,7 @@ def _tells(statement: Statement, prompt: Prompt) -> bool:
     if statement.is_question:
         return False
     news = telling(statement.keys - prompt.keys)
-    has_particulars = len(news) >= _MIN_PARTICULARS or bool(news & statement.names)
-    return has_particulars or prompt.asks_a_fact or not kinds.is_a_task(statement)
+    return len(news) >= _MIN_PARTICULARS or prompt.asks_a_fact or not kinds.is_a_task(statement)
 
 
 def has_most_of(hit: Hit, prompt: Prompt) -> bool:

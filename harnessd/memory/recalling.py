@@ -6,6 +6,7 @@ anything, so there a message must also match beyond chance, and is cut to the se
 """
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -17,10 +18,11 @@ from harnessd.memory.knowledge import Knowledge
 from harnessd.memory.packing import ContextPiece
 from harnessd.memory.replacements import Replacement
 from harnessd.memory.rule_choice import RuleChoice
-from harnessd.memory.statements import kinds
+from harnessd.memory.statements import kinds, passing_state, reactions
+from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.prompts import read_prompt
 from harnessd.memory.statements.reading import read
-from harnessd.memory.statements.statement import Statement, notable, telling
+from harnessd.memory.statements.statement import Keys, Statement, notable, telling
 from harnessd.memory.statements.tokens import SORT_KEYS
 
 if TYPE_CHECKING:
@@ -29,7 +31,9 @@ if TYPE_CHECKING:
 # For so long, what was pushed or passing on a branch is still worth knowing there.
 _STATE_HOLDS_S = 12 * 3600
 _HITS_WITH_A_LATEST_WORD = 5
-# Unasked, a prompt gets so many excerpts of what agents wrote, chunks of files, and records of runs.
+# Unasked, a prompt gets so many of the user's captured messages, excerpts of what agents wrote, chunks of files,
+# and records of runs.
+_MAX_STATEMENTS = 6
 _MAX_EXCERPTS = 3
 _MAX_CHUNKS = 4
 _MAX_RECORDS = 2
@@ -85,6 +89,7 @@ class _Recall:
         self._explained: set[str] = set()
         # The sentences that made the rules which are given, by their message's id.
         self._given_as_rules: dict[str, set[str]] = {}
+        self._statements_left = _MAX_STATEMENTS
         self._excerpts_left = _MAX_EXCERPTS
         self._chunks_left = _MAX_CHUNKS
         self._records_left = _MAX_RECORDS
@@ -151,9 +156,38 @@ class _Recall:
         elif hit.kind == "memory":
             self._offer(hit, read(hit.text))
         elif self._occasion.is_unasked:
+            self._put_the_reply_first(hit)
             self._offer(hit, self._what_matters(hit))
         else:
             self._offer(hit, self._what_is_current(hit))
+
+    def _put_the_reply_first(self, hit: Hit) -> None:
+        """Offer what the user said of such work the last time. An answer that they found fault with is left out."""
+        is_an_answer = hit.said_as == "answer"
+        is_a_request = hit.said_as == "typed" and all(map(kinds.is_a_task, read(hit.text)))
+        if (
+            not (is_an_answer or is_a_request)
+            or self._prompt.is_routine
+            or self._prompt.asks_how_things_stand
+        ):
+            return
+        reply = self._knowledge.reply_to(hit)
+        if reply is None:
+            return
+        is_new = reply.id not in self._pieces and reply.id not in self._given_as_rules
+        if is_new and not self._is_in_sight(reply) and self._is_a_lesson_for_the_prompt(reply, hit):
+            with suppress(_LeftOut):
+                self._offer(reply, read(reply.text))
+        is_given = reply.id in self._given_as_rules or (
+            reply.id in self._pieces and reactions.teaches(reply.text)
+        )
+        if is_an_answer and (is_given or reactions.objects(reply.text)):
+            raise _LeftOut(f"the user objected to it, in {reply.id}")
+
+    def _is_a_lesson_for_the_prompt(self, reply: Hit, work: Hit) -> bool:
+        if not passages.is_short(work) or not reactions.teaches(reply.text):
+            return False
+        return self._relevance.is_beyond_chance(work, work.text, is_the_users=True)
 
     def _is_a_short_answer(self, hit: Hit) -> bool:
         """Whether a hook's or a run's question may be answered by this message, which costs little."""
@@ -170,13 +204,15 @@ class _Recall:
         """Whether it opens by saying which tool the project has for something that the prompt names."""
         if hit.role in ("tool", "system") or hit.said_as in ("plan", "report", "summary"):
             return False
-        opening = read(hit.text[:_OPENING_CHARS])[:1]
-        return any(
-            notable(statement.topic & self._prompt.keys) | (statement.topic & self._prompt.keys & SORT_KEYS)
-            and not kinds.is_a_task(statement)
-            and self._relevance.is_telling(statement.text)
-            for statement in opening
-        )
+        for statement in read(hit.text[:_OPENING_CHARS])[:1]:
+            shared = statement.topic & self._prompt.keys
+            if not shared or kinds.is_a_task(statement):
+                continue
+            # However common its subject is, as "tests" is.
+            if hit is self._hits[0] and passages.is_the_users(hit) and not self._prompt.is_routine:
+                return True
+            return bool(notable(shared) | (shared & SORT_KEYS)) and self._relevance.is_telling(statement.text)
+        return False
 
     def _offer_chunk(self, hit: Hit) -> None:
         if self._occasion.is_unasked and not self._chunks_left:
@@ -200,15 +236,29 @@ class _Recall:
         statements = read(hit.text)
         if not passages.is_the_users(hit) and any(map(self._rules.is_a_mistake, statements)):
             raise _LeftOut("a rule has corrected it")
-        kept = list(statements)
+        kept = [statement for statement in statements if Cue.RETRACTED not in statement.cues]
+        if len(kept) < len(statements) and not any(map(kinds.decides, kept)):
+            raise _LeftOut("it was taken back at once")
         if hit.role != "tool" and not self._is_of_the_moment(hit):
-            kept = [statement for statement in kept if not kinds.tells_passing_state(statement)]
+            kept = [statement for statement in kept if not passing_state.is_told_by(statement)]
             if self._prompt.asks_how_things_stand:
-                kept = [statement for statement in kept if kinds.decides(statement) or statement.topic]
+                kept = [
+                    statement
+                    for statement in kept
+                    if kinds.decides(statement) and statement.keys & telling(self._prompt.keys)
+                ]
+            elif self._prompt.may_ask_how_things_stand and self._is_of_another_feature(hit):
+                kept = [
+                    statement for statement in kept if kinds.decides(statement) or kinds.defines(statement)
+                ]
             if statements and not kept:
                 raise _LeftOut("it tells the state of another time or branch")
         if hit.id in self._given_as_rules:
-            kept = [statement for statement in kept if statement.text not in self._given_as_rules[hit.id]]
+            kept = [
+                statement
+                for statement in kept
+                if not any(statement.text in said for said in self._given_as_rules[hit.id])
+            ]
             if not any(map(kinds.decides, kept)):
                 raise _LeftOut("it is given as a rule")
         return kept
@@ -221,19 +271,23 @@ class _Recall:
                 raise _LeftOut("it is a tool's line, which the prompt does not ask for")
             return self._what_is_current(hit)
         is_the_users = passages.is_the_users(hit)
-        if (
+        if prompt.is_small_talk or (
             prompt.is_routine
             and not passages.prescribes_for(hit, prompt)
             and not self._is_plainly_about_it(hit)
         ):
             raise _LeftOut("the prompt is an everyday one")
         is_short_answer = self._is_a_short_answer(hit)
+        if hit.said_as and is_the_users and not self._statements_left:
+            raise _LeftOut("there are better statements")
         if not is_short_answer:
             if not is_the_users and not self._excerpts_left:
                 raise _LeftOut("there are better excerpts")
             # Most fail here, before their sentences are read.
             self._require_beyond_chance(hit, hit.text)
         kept = self._what_is_current(hit)
+        if hit.said_as in ("typed", "scripted") and not prompt.asks_of_the_past:
+            self._require_a_statement(hit, kept)
         if not passages.is_short(hit, prompt):
             kept = passages.choose(hit, kept, prompt, self._relevance.worth)
             self._require_beyond_chance(hit, kept[0].text if kept else "")
@@ -241,9 +295,20 @@ class _Recall:
             raise _LeftOut("it was another task")
         if not passages.adds_something(kept, prompt):
             raise _LeftOut("it adds nothing to the prompt")
+        if hit.said_as and is_the_users:
+            self._statements_left -= 1
         if not is_the_users and not is_short_answer:
             self._excerpts_left -= 1
         return kept
+
+    def _require_a_statement(self, hit: Hit, statements: Sequence[Statement]) -> None:
+        """What matches in an earlier prompt must be something that it states, and no question or order."""
+        stated = [statement for statement in statements if not kinds.is_talk_of_the_moment(statement)]
+        if len(stated) == len(statements):
+            return
+        if not stated:
+            raise _LeftOut("it only asks or orders")
+        self._require_beyond_chance(hit, " ".join(statement.text for statement in stated))
 
     def _was_another_task(self, hit: Hit, statements: Sequence[Statement]) -> bool:
         """An earlier order is no knowledge, unless it was about the very same."""
@@ -254,8 +319,15 @@ class _Recall:
     def _require_beyond_chance(self, hit: Hit, passage: str) -> None:
         if self._is_plainly_about_it(hit):
             return
-        if not self._relevance.is_beyond_chance(hit, passage, is_the_users=passages.is_the_users(hit)):
+        # Most of what users type at length is about the task at hand, as what agents write is.
+        has_a_head_start = passages.is_the_users(hit) and (
+            passages.is_terse(hit) or self._prompt.asks_a_fact or any(map(kinds.prescribes, read(passage)))
+        )
+        if not self._relevance.is_beyond_chance(hit, passage, is_the_users=has_a_head_start):
             raise _LeftOut("it may match by chance")
+
+    def _is_of_another_feature(self, hit: Hit) -> bool:
+        return hit.branch not in (None, "main", "master", self._occasion.branch)
 
     def _is_of_the_moment(self, hit: Hit) -> bool:
         if hit.branch and self._occasion.branch and hit.branch != self._occasion.branch:
@@ -272,11 +344,19 @@ class _Recall:
         chain = self._knowledge.replacements.chain(hit, statements)
         # An order to undo it, just given, needs the statement most of all.
         if not chain or (self._is_in_sight(chain[0].hit) and kinds.orders_a_change(chain[0].statement)):
-            self._offer_latest_word(hit, statements)
-            self._pieces[hit.id] = self._piece(hit, statements)
+            has_an_update = self._offer_updates(hit, statements)
+            piece = self._piece(hit, statements)
+            self._pieces[hit.id] = _marked_as_updated(piece) if has_an_update else piece
             return
-        for link in reversed(chain):
-            self._offer_later(link, is_latest=link is chain[-1])
+        last = chain[-1]
+        # As when "I committed it" is followed by "revert the commit". Neither tells anything today.
+        is_undone = kinds.is_talk_of_the_moment(last.statement) and not last.statement.adopted
+        if is_unasked and is_undone and not passages.is_the_users(hit):
+            raise _LeftOut(f"it was undone by {last.hit.id}")
+        has_an_update = self._offer_updates(last.hit, replacements.with_its_sequel(last.hit, last.statement))
+        self._offer_later(last, _marked_as_updated if has_an_update else None)
+        for link in reversed(chain[:-1]):
+            self._offer_later(link, _marked_as_replaced)
         successor = chain[0].hit
         # One earlier statement tells what the later one is about. More only mislead.
         if (
@@ -292,19 +372,31 @@ class _Recall:
         is_reinstated = len(chain) > 1 and telling(chain[-1].statement.adopted) & chain[0].replaced[0].choices
         self._pieces[hit.id] = piece if is_reinstated else _marked_as_replaced(piece, successor.id)
 
-    def _offer_latest_word(self, hit: Hit, statements: Sequence[Statement]) -> None:
-        """Put later news of the same tool first, and leave it to the agent what that means."""
+    def _offer_updates(self, hit: Hit, statements: Sequence[Statement], told: Keys = frozenset()) -> bool:
+        """Put later news of the same tool first, and leave it to the agent what that means. False if there is none."""
         if hit.speaker or hit.role == "tool" or not self._latest_words_left:
-            return
+            return False
         self._latest_words_left -= 1
-        latest = self._knowledge.replacements.latest_word(hit, statements, self._is_in_sight)
-        if latest is None:
-            return
-        for link in reversed(self._knowledge.replacements.chain(latest.hit, [latest.statement])[-1:]):
-            self._offer_later(link, is_latest=True)
-        self._offer_later(latest, is_latest=True)
+        # The search has looked for the prompt's own subject.
+        told |= self._prompt.keys.difference(*(statement.choices for statement in statements))
+        updates = self._knowledge.replacements.news(hit, statements, self._is_in_sight, told)
+        for update in updates:
+            self._offer_update(update, _keys_of(statements))
+        return bool(updates)
 
-    def _offer_later(self, later: Replacement, *, is_latest: bool) -> None:
+    def _offer_update(self, update: Replacement, earlier_keys: Keys) -> None:
+        """What it brought in may have gone too."""
+        said = replacements.with_its_sequel(update.hit, update.statement)
+        chain = self._knowledge.replacements.chain(update.hit, said)
+        if chain:
+            self._offer_later(chain[-1], None)
+            self._offer_later(update, _marked_as_replaced)
+            return
+        successors = replacements.successors_in(said)
+        is_a_step = bool(successors) and self._offer_updates(update.hit, successors, earlier_keys)
+        self._offer_later(update, _marked_as_updated if is_a_step else None)
+
+    def _offer_later(self, later: Replacement, mark: Callable[[ContextPiece], ContextPiece] | None) -> None:
         hit = later.hit
         if self._is_in_sight(hit) or (
             hit.id in self._pieces and later.statement.text in self._pieces[hit.id].text
@@ -314,7 +406,7 @@ class _Recall:
         if self._occasion.is_unasked and not passages.is_short(hit):
             statements = replacements.with_its_sequel(hit, later.statement)
         piece = replace(self._piece(hit, statements), reason="it is later word on an earlier statement")
-        self._pieces[hit.id] = piece if is_latest else _marked_as_replaced(piece, "a later statement")
+        self._pieces[hit.id] = mark(piece) if mark else piece
 
     def _piece(self, hit: Hit, statements: Sequence[Statement]) -> ContextPiece:
         piece = pieces.of_hit(hit, self._occasion.query, self._occasion.branch)
@@ -329,6 +421,14 @@ class _Recall:
         )
 
 
-def _marked_as_replaced(piece: ContextPiece, successor: str) -> ContextPiece:
+def _keys_of(statements: Sequence[Statement]) -> Keys:
+    return frozenset(key for statement in statements for key in statement.keys)
+
+
+def _marked_as_updated(piece: ContextPiece) -> ContextPiece:
+    return replace(piece, origin={**piece.origin, "update": "above"})
+
+
+def _marked_as_replaced(piece: ContextPiece, successor: str = "a later statement") -> ContextPiece:
     reason = f"{piece.reason}, but it was replaced by {successor}"
     return replace(piece, origin={**piece.origin, "replaced": True}, reason=reason, replaced_by=successor)

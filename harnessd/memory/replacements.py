@@ -1,16 +1,25 @@
 """Finds what has replaced a message or a memory, so that a statement never arrives without its correction."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from harness_protocol.recall import Hit
 from harnessd.memory import passages
-from harnessd.memory.statements import kinds, replacing, sentences
+from harnessd.memory.statements import kinds, passing_state, replacing, sentences
+from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.reading import read
 from harnessd.memory.statements.statement import Keys, Statement, notable
 
 _MAX_CHAIN = 4
-_MAX_MENTIONS = 6
+_MAX_MENTIONS = 4
+_MAX_MENTIONS_OF_A_TOOL = 8
+_MAX_NEWS = 2
+_MAX_CHOICE_WORDS = 10
+_MAX_BARE_WORDS = 4
+_MAX_SUCCESSOR_WORDS = 2
+_CLAUSE_END = re.compile(r"[,.;!] ")
 _MAX_SEARCHED_KEYS = 24
 
 
@@ -37,6 +46,8 @@ class History(Protocol):
     def common_among(self, keys: Keys) -> Keys:
         """Return those of these words that the project's conversations have all the time."""
 
+    def count_mentions(self, keys: Keys) -> Mapping[str, int]: ...
+
     def may_replace(self, later: Hit, earlier: Hit) -> bool:
         """False if the user has settled that the earlier holds."""
 
@@ -47,38 +58,51 @@ class ReplacementFinder:
     def __init__(self, history: History) -> None:
         self._history = history
 
-    def latest_word(
-        self, hit: Hit, statements: Sequence[Statement], is_known: Callable[[Hit], bool]
-    ) -> Replacement | None:
-        """Find the latest news of what these statements chose. It may replace them, in words unknown to us.
+    def news(
+        self,
+        hit: Hit,
+        statements: Sequence[Statement],
+        is_known: Callable[[Hit], bool],
+        told: Keys = frozenset(),
+    ) -> list[Replacement]:
+        """Find later news of what these statements chose, the latest first.
 
-        What `is_known` is no news: the prompt itself is often the latest to name the tool.
+        It may replace them, in words unknown to us. What `is_known` is no news: the prompt itself is often the
+        latest to name the tool. Nor are the words `told`, whose news has been looked for.
         """
-        statements = [statement for statement in statements if not kinds.is_a_task(statement)]
-        keys = frozenset(key for old in statements for key in old.choices | replacing.values_of(old))
-        keys -= self._history.common_among(keys)
+        statements = [statement for statement in statements if _may_be_a_choice(statement, hit)]
+        keys = frozenset(key for old in statements for key in replacing.particulars(old)) - told
         if not keys or not hit.at:
-            return None
-        mentions = [
-            later for later in self._history.mentions_since(hit.at, keys) if self._follows(later, hit)
-        ]
+            return []
+        surest = frozenset(
+            key for old in statements for key in replacing.surest_choices(old) | replacing.values_of(old)
+        )
         # A word that keeps coming up is the project's subject, and no choice.
-        if len(mentions) > _MAX_MENTIONS:
-            return None
+        counts = self._history.count_mentions(keys)
+        keys = frozenset(
+            key
+            for key in keys
+            if counts[key] <= (_MAX_MENTIONS_OF_A_TOOL if key in surest else _MAX_MENTIONS)
+        )
         news = [
             found
-            for later in mentions
-            if not is_known(later)
+            for later in self._history.mentions_since(hit.at, keys)
+            if self._follows(later, hit) and not is_known(later)
             for found in _find_news(later, statements, keys)
         ]
-        surest = frozenset(key for old in statements for key in old.tools | replacing.values_of(old))
 
         def weight(found: Replacement) -> tuple[bool, int, str]:
             """News of the tool itself goes first, then news with most signs of a change, then the latest."""
-            signs = replacing.count_signs_of_a_change(found.statement, found.replaced[0])
+            old = found.replaced[0]
+            is_on_the_subject = len(notable(found.statement.keys & old.keys)) > 1
+            signs = replacing.count_signs_of_a_change(found.statement, old) + is_on_the_subject
             return bool(found.statement.keys & surest), signs, found.hit.at or ""
 
-        return max(news, key=weight, default=None)
+        # The best may be news of something else that has the same word.
+        best = {found.hit.id: found for found in sorted(news, key=weight)}
+        ranked = sorted(best.values(), key=weight, reverse=True)
+        chosen = [found for found in ranked[:_MAX_NEWS] if weight(found)[0] == weight(ranked[0])[0]]
+        return sorted(chosen, key=lambda found: found.hit.at or "", reverse=True)
 
     def _follows(self, later: Hit, earlier: Hit) -> bool:
         if not _is_later(later, earlier) or not _has_the_standing(later, earlier):
@@ -118,6 +142,17 @@ def with_its_sequel(hit: Hit, statement: Statement) -> list[Statement]:
     return [statement]
 
 
+def successors_in(news: Sequence[Statement]) -> list[Statement]:
+    """Return the parts of some news that may name a successor: those with a name, and a brief last clause."""
+    if sum(statement.word_count for statement in news) > _MAX_CHOICE_WORDS:
+        return [statement for statement in news if statement.adopted and statement.dropped]
+    named = [statement for statement in news if statement.adopted or statement.names]
+    *others, last_clause = _CLAUSE_END.split(" ".join(statement.text for statement in news).rstrip(".!"))
+    if named or not others:
+        return named
+    return [part for part in read(last_clause) if part.word_count <= _MAX_SUCCESSOR_WORDS]
+
+
 def _is_later(one: Hit, other: Hit) -> bool:
     if one.thread and one.thread == other.thread and one.at == other.at:
         return (one.seq or 0) > (other.seq or 0)
@@ -125,12 +160,31 @@ def _is_later(one: Hit, other: Hit) -> bool:
 
 
 def _has_the_standing(later: Hit, earlier: Hit) -> bool:
-    """A memory for everywhere replaces none for certain paths, nor a personal one the project's."""
+    """A memory for everywhere replaces none for certain paths, nor a personal one the project's.
+
+    A script's prompt may hold anybody's text, so it replaces only another such prompt.
+    """
     if later.kind != "memory":
-        return True
+        return later.said_as != "scripted" or earlier.said_as == "scripted"
     if earlier.paths and later.paths != earlier.paths:
         return False
     return later.scope != "personal" or earlier.scope == "personal"
+
+
+def _may_be_a_choice(statement: Statement, hit: Hit) -> bool:
+    """Most sentences that name a tool are requests or reports, of which later mentions are no news."""
+    if kinds.is_talk_of_the_moment(statement) or hit.said_as in ("plan", "report", "summary"):
+        return False
+    if Cue.UNSURE in statement.cues:
+        return False
+    if passages.is_the_users(hit) and passages.is_terse(hit):
+        return statement.word_count <= _MAX_CHOICE_WORDS
+    is_brief = statement.word_count <= _MAX_CHOICE_WORDS and statement.is_prose
+    if not passages.is_the_users(hit):
+        return (
+            is_brief and bool(statement.topic) and statement.tokens[0].text not in ("i", "im", "ive", "ill")
+        )
+    return is_brief and (bool(statement.topic) or kinds.decides(statement))
 
 
 def _own_statements(hit: Hit) -> Sequence[Statement]:
@@ -145,19 +199,33 @@ def _find_news(later: Hit, statements: Sequence[Statement], keys: Keys) -> Itera
     is_the_users = passages.is_the_users(later)
     if not is_the_users:
         statements = [
-            old for old in statements if old.topic and not kinds.instructs(old) and not kinds.corrects(old)
+            old
+            for old in statements
+            if (old.tools or old.word_count <= _MAX_BARE_WORDS)
+            and not kinds.instructs(old)
+            and not kinds.corrects(old)
         ]
-    for statement in _own_statements(later):
-        concerned = [old for old in statements if replacing.may_bear_on(statement, old)]
+    said = _own_statements(later)
+    for statement in said:
+        # The new value is often in the next sentence: "nobody ever hit 50. The cap is 15 now".
+        in_full = statement
+        if passages.is_terse(later):
+            in_full = replace(statement, keys=statement.keys.union(*(other.numbers for other in said)))
+        concerned = [old for old in statements if replacing.may_bear_on(in_full, old)]
         if not concerned or not statement.keys & keys or statement.is_machine_made:
             continue
+        # In a longer message, a name comes up for many reasons.
+        if not passages.is_terse(later) and not any(
+            replacing.count_signs_of_a_change(statement, old) > 1 or statement.dropped_keys & keys
+            for old in concerned
+        ):
+            continue
         if is_the_users:
-            is_news = not kinds.is_a_task(statement) and (
-                statement.dropped or not kinds.tells_passing_state(statement)
-            )
+            is_idle = kinds.is_talk_of_the_moment(statement) or passing_state.is_told_by(statement)
+            is_news = not is_idle or any(statement.dropped_keys & old.keys for old in concerned)
         else:
             is_news = kinds.reports_work_done(statement) and any(
-                statement.keys & keys & old.tools for old in concerned
+                statement.keys & keys & (old.tools | statement.dropped_keys) for old in concerned
             )
         if is_news:
             yield Replacement(later, statement, concerned)
@@ -174,6 +242,7 @@ def _compare(
     if later.role == "assistant" and passages.is_the_users(earlier):
         # An agent that does otherwise than it was told has made a mistake, and replaced nothing.
         statements = [old for old in statements if not kinds.instructs(old) and not kinds.corrects(old)]
+    statements = [old for old in statements if not kinds.is_a_task(old)]
     if not passages.is_short(earlier):
         statements = [old for old in statements if old.is_prose]
     replaces = replacing.statement_replaces if is_casual else replacing.reports_a_change

@@ -71,6 +71,8 @@ class SearchRequest:
     on_ranked: Callable[[bool], object] = lambda is_cached: None
     work: Work | None = None  # if given, a memory with paths is found only if they are in play
     without_tool_lines: bool = False
+    # A thread and a seq. The asker has its later messages already, and they would take the best places.
+    in_sight: tuple[str, int] | None = None
     filters: Filters = field(default_factory=Filters)
     all_projects: bool = False
     with_titles: bool = False  # a hook has no use for them, nor the time
@@ -273,6 +275,18 @@ class _SearchPass:
             roots[shard] = by_project[project]
         return roots
 
+    def _hidden_messages(self, db: Reader, project: int) -> Items:
+        withdrawn = withdrawals.of_project(db, project)
+        if self.request.in_sight is None:
+            return withdrawn
+        name, after = self.request.in_sight
+        sql = """SELECT t.id, max(m.seq) FROM threads t JOIN messages m ON m.thread = t.id
+            WHERE t.project = ? AND t.name = ?"""
+        [(thread, last_seq)] = db.rows(sql, project, name)
+        if thread is None:
+            return withdrawn
+        return withdrawn | {thread: withdrawn.get(thread, frozenset()).union(range(after + 1, last_seq + 1))}
+
     def _select(self, db: Reader, view: "ShardView", root: str) -> Selection:
         """Choose what may be found in a shard."""
         wanted = self.request.filters
@@ -281,7 +295,7 @@ class _SearchPass:
         if view.shard.kind == "message":
             if wanted.is_set:
                 only = filters.messages(db, owner, root, wanted)
-            return Selection(only, withdrawals.of_project(db, owner), self.request.without_tool_lines)
+            return Selection(only, self._hidden_messages(db, owner), self.request.without_tool_lines)
         if view.shard.kind == "memory":
             if wanted.is_set:
                 only = dict.fromkeys(filters.memory_numbers(db, owner, root, wanted))

@@ -72,15 +72,23 @@ class StatementSearch:
 
     def common_among(self, keys: Keys) -> Keys:
         """Return those of these words that many messages have in a sentence with a change, a negation or a value."""
+        return frozenset(key for key, count in self._count(keys).items() if count > _MAX_UNCOMMON)
+
+    def count_mentions(self, keys: Keys) -> Counter[str]:
+        """Count, for each of these words, the messages that `mentions_since` could find by it."""
+        counts = self._count(frozenset(statement_terms.of_mentions(keys)))
+        return Counter({key: counts[statement_terms.of_mention(key)] for key in keys})
+
+    def _count(self, terms: frozenset[str]) -> Counter[str]:
         counts: Counter[str] = Counter()
         for view in self._message_views():
             with self._indexes.catching_damage(view.shard):
                 for _, item_terms in self._overlay(view):
-                    counts.update(keys & item_terms)
+                    counts.update(terms & item_terms)
                 if view.edition:
                     reader = view.edition.lexical_reader
-                    counts.update({key: reader.frequency(key, statement_terms.FIELD) for key in keys})
-        return frozenset(key for key, count in counts.items() if count > _MAX_UNCOMMON)
+                    counts.update({term: reader.frequency(term, statement_terms.FIELD) for term in terms})
+        return counts
 
     def rarities(self, query: str) -> Rarities:
         """Reckon how rare each of a query's terms is among the messages."""

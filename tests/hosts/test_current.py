@@ -40,18 +40,18 @@ class Past:
         self.recall.hits("load the search")
         return f"claude:c{number}"
 
-    def _report(self, session, **facts):
+    def report(self, session, **facts):
         return self.recall.call(
             ReportEvent, id=uuid.uuid4().hex, host="codex", conversation=session, **facts
         ).context
 
     def briefing(self):
-        return self._report(uuid.uuid4().hex, event="start", source="clear")
+        return self.report(uuid.uuid4().hex, event="start", source="clear")
 
     def ask(self, prompt):
         session = uuid.uuid4().hex
-        self._report(session, event="start", source="clear")
-        return self._report(session, event="prompt", text=prompt)
+        self.report(session, event="start", source="clear")
+        return self.report(session, event="prompt", text=prompt)
 
 
 @pytest.fixture
@@ -90,7 +90,8 @@ def test_the_later_statement_comes_first_and_the_earlier_is_marked(past, hooks, 
     assert "replaced]" in earlier and earlier.endswith("We cache product pages in Varnish.")
     chain = items(past.ask("where do the raw dumps go"))
     assert "parquet" in chain[0] and ["replaced" in line for line in chain] == [False, True, True]
-    assert "metabase" in items(past.ask("make one of our dashboards for churn"))[0]
+    update, earlier = items(past.ask("make one of our dashboards for churn"))
+    assert "metabase" in update and "update above]" in earlier
     assert "metabase" in items(past.ask("document our looker dashboards"))[0]
     [standing] = items(past.ask("how are forms validated?"))
     assert "with zod" in standing and "replaced" not in standing
@@ -256,3 +257,29 @@ def test_no_text_can_pass_for_a_label(past):
     injected = past.ask("is the okapi enclosure heated?")
 
     assert len(items(injected)) == 1 and injected.count("</harness-context>") == 1
+
+
+def test_an_answer_gives_way_to_what_the_user_said_of_it(past):
+    past.said(
+        30,
+        "U add a heading to the diary page",
+        "A I wrote the heading directly in the template.",
+        "U strings go in the locale files",
+    )
+    past.said(20, "U move the chat filter into its own crate. hm, never mind")
+    past.said(
+        9, "A There are two conflicting migrations.", "A Passwords are hashed with argon2.", branch="other"
+    )
+
+    [lesson] = items(past.ask("put a heading on the exercises page"))
+    assert lesson.endswith("strings go in the locale files")
+    assert past.ask("which crate has the chat filter?") == ""
+    assert past.ask("are there conflicting migrations") == ""
+    assert "argon2" in past.ask("are the passwords hashed?")
+
+
+def test_a_conversations_own_messages_do_not_crowd_out_the_past(past):
+    past.said(30, "U Avatar uploads are resized with libvips")
+    for number in range(14):
+        past.report("long", event="answer", text=f"I changed how avatar uploads are resized, step {number}.")
+    assert "libvips" in past.report("long", event="prompt", text="how are avatar uploads resized?")

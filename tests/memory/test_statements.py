@@ -1,6 +1,6 @@
 import pytest
 
-from harnessd.memory.statements import kinds, learning, reading, remarks, replacing, sentences
+from harnessd.memory.statements import kinds, learning, passing_state, reading, remarks, replacing, sentences
 
 VARNISH = "We cache product pages in Varnish."
 
@@ -35,6 +35,8 @@ VARNISH = "We cache product pages in Varnish."
         ("use pnpm, not npm", "we're back to npm"),
         ("Always vendor the protobufs", "Never vendor protobufs"),
         ("Cacheamos las páginas con Varnish", "Ya no usamos Varnish, ahora va por el CDN"),
+        (VARNISH, "varnish out, fastly in"),
+        ("paginate with kaminari", "s/kaminari/pagy/ everywhere"),
         ("Wir cachen Seiten mit Varnish", "Wir nutzen Varnish nicht mehr"),
         ("On met les pages en cache avec Varnish", "On n'utilise plus Varnish"),
         ("Страницы кешируем в Varnish", "От Varnish отказались, теперь CDN"),
@@ -74,6 +76,13 @@ def test_a_later_statement_replaces_an_earlier_one(earlier, later):
         ("use pnpm, not npm", "you used npm again"),
         ("use pnpm, not npm", "no npm here, we use pnpm"),
         ("The billing service uses Postgres", "The search service uses MongoDB"),
+        (VARNISH, "the mobile team moved from Varnish to Fastly"),
+        (VARNISH, "tried replacing Varnish with nginx, slower"),
+        (VARNISH, "Someone opened a PR replacing Varnish with nginx. I closed it."),
+        (VARNISH, "the board floated Fastly in place of Varnish"),
+        (VARNISH, "replaced our Varnish with the latest release"),
+        ("Schema changes go through Flyway", "I added that index by hand rather than through Flyway"),
+        ("Reminders go out 48 hours ahead", "for the holiday only, send them 96 hours ahead instead of 48"),
         ("The upload limit is 10 MB", "The download limit is 50 MB"),
         ("We use Redis for sessions", "We use Redis for queues"),
     ],
@@ -94,6 +103,7 @@ def test_a_mention_a_doubt_or_another_subject_replaces_nothing(earlier, later):
         ("以后都用pnpm", True),
         ("it always fails on the second try", False),
         ("never mind", False),
+        ("From now on use tabs. Actually, never mind", False),
         ("I remember that this was slow", False),
         ("do you remember that bug?", False),
         ("remember to push", False),
@@ -112,10 +122,14 @@ def test_passing_state_is_told_from_a_decision():
         "CI is green",
         "It is deployed.",
         "Всё запушено",
+        "the PR has two approvals",
+        "i already ran the migration",
+        "gradle is still syncing",
+        "point it at the staging database for this afternoon",
     ):
-        assert kinds.tells_passing_state(*reading.read(state)) and not kinds.is_decision(state)
+        assert passing_state.is_told_by(*reading.read(state)) and not kinds.is_decision(state)
     for decision in (VARNISH, "Tests must pass before a merge", "let's go with SQLite"):
-        assert not kinds.tells_passing_state(*reading.read(decision))
+        assert not passing_state.is_told_by(*reading.read(decision))
     assert kinds.is_decision(VARNISH) and not kinds.is_decision("fix the login page")
 
 

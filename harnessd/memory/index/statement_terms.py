@@ -38,9 +38,13 @@ def _of_text(text: str, traits: int) -> frozenset[str]:
     return frozenset(terms)
 
 
+def of_mention(key: str) -> str:
+    return _MENTIONED + key
+
+
 def of_mentions(keys: Keys) -> dict[str, float]:
     """Weigh the terms that find what the user has said with these words."""
-    return {_MENTIONED + key: 1.0 for key in keys}
+    return {of_mention(key): 1.0 for key in keys}
 
 
 def of_changes(keys: Keys) -> dict[str, float]:

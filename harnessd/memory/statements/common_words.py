@@ -7,7 +7,8 @@ FUNCTION_WORDS = """
     every everything everywhere few finally fully fyi get gets getting going gonna good got had has have having he
     heads her here hey hi directly hmm https uh nah lol his how i id if ill im is it its ive just kind last let like
     lot may me more most much my need needs new next of off oh ok okay old once one only or other our ours out over
-    own please pls plz pretty quite rather really same she some something soon sorry such sure than thank thanks that
+    own
+    plain please pls plz pretty quite rather really same she some something soon sorry such sure than thank thanks that
     thats the their them there theres these they theyre this those through thx today totally u under up us very via
     want wanted was way we week well were weve what whats where who whole why will yeah yep yes yesterday you your
     youre sprint month monday tuesday wednesday thursday friday morning tonight"""

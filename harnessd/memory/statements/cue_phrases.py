@@ -37,6 +37,10 @@ class Cue(IntEnum):
     UNSURE = auto()
     REJECTS = auto()  # a change was thought of, or is someone else's, and is not made here
     BREAK = auto()  # a new clause begins
+    # These have no phrases. `limits` finds them.
+    OF_OTHERS = auto()  # it tells what somebody else does or says
+    QUALIFIED = auto()  # it may be about others, one spot or a version, so it replaces nothing for certain
+    RETRACTED = auto()  # the same message takes it back
 
 
 PHRASES = {
@@ -46,7 +50,8 @@ PHRASES = {
         retire/retired/retiring, scrap/scrapped/scrapping, decommission/decommissioned/decommissioning,
         deprecate/deprecated/deprecating, sunset/sunsetting, dumped/dumping, axed, nix/nixed, scratch,
         rename/renamed/renaming, didnt renew, takes/took over from, binned, junked, shelved, forget (about), goodbye,
-        bye, ripped, tore, yanked, decided against, cut out, discontinued, displaced/displaces, superseded, the end of,
+        bye (bye), outgrown/outgrew, purged/purging, parted ways (with), so much for, i was wrong about,
+        ripped, tore, yanked, decided against, cut out, discontinued, displaced/displaces, superseded, the end of,
         weve/have left, cant/cannot/wont/not keep/keeping, taken/took/takes over from,
         disregard (what i said) (earlier) (about/regarding), changed my/our mind/minds about/on, i/we regret,
         we/weve left, forget what i said about, moved on from, rip/ripped/ripping out, tear/tore/torn/tearing out/down,
@@ -71,7 +76,9 @@ PHRASES = {
         is/was/are/were (a) mistake/overkill/no-go, is/was/were a bad idea/choice/call, is/are a thing of the past,
         is/are end of life, is/are no longer a dependency, is/are no longer an/a option/thing,
         is/are no longer needed/supported/maintained/viable, didnt/doesnt/isnt work/working out,
-        replaced/superseded by/w, no longer applies/holds/exists, off the table, ->, =>, →, queda/esta fuera,
+        replaced/superseded by/w, no longer applies/holds/exists, (is/are) off the table, obsolete, is/are no more,
+        gave/gives way to, is/was/got/gets canned/decommissioned, is/are no longer used/referenced,
+        ->, =>, →, queda/esta fuera,
         se acabo/fue, desaparece, reemplazado/sustituido por, ja era, cest fini, remplace par,
         ist/sind/fliegt/flog raus/weg/geschichte/tot, abgeschafft, abgelost, rausgeworfen, rausgeflogen, ersetzt,
         aufgegeben, в прошлом, заменен/заменена на, 换成, 换为, 改成, 改为, 替换为, 替换成, 下线, 迁移到, 迁到, 切换到,
@@ -97,7 +104,8 @@ PHRASES = {
         use/uses/used/using, go/going/went with, prefer/prefers, adopt/adopted/adopting, chose/choose/chosen, picked,
         settle/settled on, stick/sticking with/to, in favor/favour of, back to/on,
         standardize/standardized/standardise/standardised on, were on, ended up on/with, renamed to,
-        was/is/got renamed to, replaced/superseded by/w, ->, =>, →, usa/usamos/usar/uses/usaremos/usando,
+        was/is/got renamed to, replaced/superseded by/w, gave/gives way to, landed on, signed with,
+        ->, =>, →, usa/usamos/usar/uses/usaremos/usando,
         utiliza/utilizamos, elegimos, volvemos a, reemplazado/sustituido por, utilise/utilisons/utilisez/utiliser,
         remplace par, usiamo/usare, nutze/nutzen/benutze/benutzen/verwende/verwenden/nimm/nehmen, zuruck zu,
         используй/используем/используйте/использовать/использует, выбрали, берем, вернулись к/на, заменен/заменена на,
@@ -132,7 +140,7 @@ PHRASES = {
     Cue.TO: """
         to, onto, into, with, a, al, por, par, vers, auf, zu, durch, на, 到,
         naar, ke, sang, إلى""",
-    Cue.FOR: "for, in, on, when, inside, within, para, pour, dans, per, fur, bei, для, в",
+    Cue.FOR: "for, in, on, when, inside, within, is/are/ran out of, para, pour, dans, per, fur, bei, для, в",
     Cue.NOW: """
         now, instead, anymore, any more/longer, these days, nowadays, actually, after all, as of, scratch that,
         change of plan/plans, changed my/our mind/minds, on second thought/thoughts, new plan, correction, back to/on,
@@ -153,7 +161,8 @@ PHRASES = {
         when in doubt, around here, permanently, non negotiable, non-negotiable, off limits,
         our convention/policy/rule is, no exceptions, keep/bear that/this in mind, for all future, as a general rule,
         going/moving forward/forwards, in (the) future, for (the) future, henceforth, as a rule,
-        new/house/standing/general/team/ground rule/rules, every/each time you, whenever you, any time you,
+        new/house/standing/general/team/ground rule/rules, standing request/order/instruction,
+        every/each time you, whenever you, any time you,
         anytime you, dont ever, do not ever, never again/ever, by default use, in all future, a partir de ahora/agora,
         de ahora en adelante, desde ahora, en adelante, de agora em diante, daqui pra/para frente, desormais,
         dorenavant, a partir de maintenant, a lavenir, dora in poi, da ora in poi, ab jetzt/sofort, von nun/jetzt an,
@@ -177,7 +186,8 @@ PHRASES = {
         schon wieder, нет, опять, снова, 不对, 又, 错了, 違う, また, 아니, 또""",
     Cue.SAID_BEFORE: """
         i (already/just) told you, ive (already) told you, i have told you, i keep telling/saying, how many times,
-        you keep, as/like i said (before), i already said, said this/that/it before, (for) the last time,
+        you keep, as/like i said (before), i already said, said this/that/it before, weve been over/through this,
+        (for) the last time,
         second/third/fourth time, (ya) te (lo) dije, te lo he dicho, je tai deja dit, wie oft noch, schon gesagt,
         я же говорил/просил, сколько раз, 说过, 说了多少次, 何度も言, 前にも言, 말했잖""",
     Cue.ONE_OFF: """
@@ -191,7 +201,7 @@ PHRASES = {
     Cue.REJECTS: """
         said no, told him/her/them no, hard pass, no thanks, not happening, not worth it, but nah, almost, nearly,
         pitched, voted down, turned it down, unaffected, my last/old/previous company/job/team/boss, other team/teams,
-        their team, competitor/competitors, is/are/ran out of""",
+        their team, competitor/competitors""",
     Cue.UNSURE: """
         maybe, perhaps, might, wanted/wants to, what if, if we/i/wed/id/they/you, asked if/whether/about,
         should we/i, shall we, we/you/i could, would, wonder/wondering, whether, thinking about/of,

@@ -2,7 +2,7 @@
 
 import re
 
-from harnessd.memory.statements import replacing
+from harnessd.memory.statements import passing_state, replacing
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.reading import read
 from harnessd.memory.statements.statement import Statement, telling
@@ -30,6 +30,27 @@ _TASK_VERBS = frozenset(
     profile pull push read rebase redo refactor remove rerun restart review rewrite run see show start summarize take
     tell test try update upgrade verify write disable draw emit paginate publish render send""".split()
 )
+# In "test data comes from fixtures", the first word is no order.
+_HAS_ITS_OWN_VERB = re.compile(
+    r"[\w-]+ (?:(?!(?:the|a|an|if|why|what|how|that|it|this|sure|all)\b)[\w-]+ )?"
+    r"(?:is|are|uses?|lives?|comes? from|goes|go through|calls [A-Z]\w+|runs (?:on|in|under))\b"
+)
+_BEFORE_ONE_THING = frozenset("the a an this that these those it my".split())
+_MAX_BARE_ORDER_WORDS = 4
+_CHORES = frozenset("add check debug delete find fix investigate look remove rerun review update".split())
+_ASKS_WITHOUT_A_MARK = re.compile(
+    r"""\b(?:(?:can|could|should|would|shall|do|did|does)(?:n['’]?t)?\ (?:you|we|i|they)
+      | (?:would|does)n['’]?t\ (?:it|that) | (?:is|are)\ there | i\ thou?gh?th?)\b
+    | ^(?:(?:so|then|also|and|but|ok|wait)\W+)*(?:should|does|is|are|why|what|how|which|where|any)\b
+      (?!\ (?:not|new)\b)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_GOES_ON_WITH_THE_WORK = re.compile(
+    r"""(?:(?:ok|okay|yes|so|also|and|but|now|actually|please)\W+)*
+    (?:then|once\ (?:done|that|you)|when\ (?:you['’]?re\ )?done|let\ me\ know|[$/]\w+|https?://\S+$
+      | (?:spawn|close|kill|submit|research|checkout|revert|confirm|resolve|refer|summari[sz]e|investigate)\ )""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _NEEDS = re.compile(r"\b(?:needs?|requires?|only works?|ha(?:ve|s) to)\b", re.IGNORECASE)
 _ASKS_POLITELY = re.compile(r"(?:(?:also|and|ok|oh)\W+)?(?:can|could|will|would) you\b", re.IGNORECASE)
 _PREDICTS = re.compile(r"\b(?:should|will) (?:pass|work|be (?:fine|ok|green))\b", re.IGNORECASE)
@@ -49,6 +70,9 @@ _CONVENTION = re.compile(
 _IN_THIS_PROJECT = re.compile(
     r"\b(?:in|for|on) (?:this|our) (?:repo|repository|project|codebase|team)\b", re.IGNORECASE
 )
+_IS_DONE_WITH = re.compile(
+    r"\b(?:is|are) \w+(?:ed|en|t) (?:with|by|in|via|through|as)\b|\b(?:uses?|lives?)\b"
+)
 _IS_PAST = re.compile(r"\bused\b", re.IGNORECASE)
 _BLAMES = re.compile(
     r"\byou (?:forgot|keep|missed)\b|\byou\b.*\bagain\W*$"
@@ -63,31 +87,6 @@ _NO_IMPERATIVE = re.compile(
 _COMPLAINS = re.compile(
     r"falla|fallan|echoue|plante|fehl|sturzt|funktioniert|funciona|падает|падают|работает|失败|失敗|落ち|실패"
 )
-_PASSING_STATE = re.compile(
-    r"""\b(?:unpushed|uncommitted|unstaged
-      | (?:^|(?:everything|all|it|this|that|changes?|work|branch|fix|pr|commits?|i|we|yes|done|nothing)\b[^.;]{0,25}\b)
-        (?:pushed|committed|staged|rebased|stashed|merged|(?:re)?deployed)
-        (?!\ (?:to|on|with|via|by|through)\ (?!main|master|origin|the\ |your\ |staging|prod|github|`))
-      | (?:tests?|specs?|checks?|suite|build|ci|pipeline|lint|linter|everything|all)\b[^.,;]{0,25}
-        \b(?:pass|passes|passed|passing|green|red|failing|failed|succeeded|succeeds|clean|broken)
-      | i\ (?:allow|authori[sz]e)\ you | you\ have\ (?:my\ )?permission | feel\ free\ to | go\ ahead\ and
-      | (?:not|n['’]t)\ (?:yet\ )?(?:pushed|merged|deployed) | waiting\ (?:on|for\ (?:a\ )?review)
-      | ^(?:just\ )?(?:pushed|rolled\ back|deployed\ to\ \w+\ just) | just\ now | (?:minutes?|hours?)\ ago
-      | since\ this\ morning | in\ progress | blocked\ (?:on|by) | (?:is|are)\ stuck
-      | merge\ conflicts?\ (?:in|on|with) | timing\ out | crash-?looping | half[- ]done
-      | (?:is|are)\ (?:still\ )?(?:building|deploying|processing|pending|queued|failing|broken|red|offline|unreachable)
-      | at\ the\ moment | halfway\ through | compiles?\ (?:yet|now|again)
-      | \d+\ (?:passed|failed|passing|failing) | up[- ]to[- ]date | (?:ahead\ of|behind)\ (?:origin|main|master)
-      | (?:tree|directory)\ is\ clean | nothing\ to\ commit
-      | (?:is|are)\ (?:now\ |still\ )?(?:running|up|down)(?=\W*$|\ on\ |\ at\ )
-      | pr\b[^.,;]{0,12}\b(?:open|opened|merged|waiting|approved) | opened\ (?:a\ |the\ )?pr
-      | subido|pusheado|pruebas\ pasan|tests\ pasan|gepusht|committet|sind\ grün|poussé|tests\ passent
-      | запушил|запушено|закоммитил|закоммичено|тесты\ (?:проходят|прошли|зел[её]ные))\b
-      | 已推送|已提交|测试.{0,4}通过
-      | プッシュ(?:しました|済)|コミット(?:しました|済)|テスト.{0,6}(?:通り|成功|パス)
-      | 푸시했|테스트.{0,6}통과""",
-    re.IGNORECASE | re.VERBOSE,
-)
 
 
 def is_decision(sentence: str) -> bool:
@@ -101,7 +100,12 @@ def decides(statement: Statement) -> bool:
     if statement.cues & _DECIDES or telling(statement.adopted) or instructs(statement):
         return True
     opens_with_we = statement.tokens[0].text in ("we", "our", "wir", "мы", "我们", "nous")
-    return opens_with_we and not tells_passing_state(statement)
+    return opens_with_we and not passing_state.is_told_by(statement)
+
+
+def defines(statement: Statement) -> bool:
+    """Whether it says how something is done as a rule, as "passwords are hashed with argon2" does."""
+    return bool(statement.topic) and not statement.numbers and bool(_IS_DONE_WITH.search(statement.text))
 
 
 def prescribes(statement: Statement) -> bool:
@@ -117,7 +121,7 @@ def instructs(statement: Statement) -> bool:
 def announces_a_rule(statement: Statement) -> bool:
     """Whether it says in so many words that it is meant to last."""
     is_a_real_question = statement.is_question and not _ASKS_POLITELY.match(statement.text)
-    if is_a_real_question or Cue.ONE_OFF in statement.cues or not statement.keys:
+    if is_a_real_question or statement.cues & {Cue.ONE_OFF, Cue.RETRACTED} or not statement.keys:
         return False
     if _LABELLED_A_RULE.match(statement.text):
         return True
@@ -208,8 +212,37 @@ def forbids(statement: Statement) -> bool:
 
 def is_a_task(statement: Statement) -> bool:
     """Whether it only orders some work, as "fix the login page" does."""
-    words = [token.text for token in statement.tokens[:4] if token.text not in _LEADS_A_TASK]
-    return bool(words) and words[0] in _TASK_VERBS and not statement.numbers and not decides(statement)
+    opening = [token for token in statement.tokens[:5] if token.text not in _LEADS_A_TASK]
+    if not opening or statement.numbers or decides(statement) or says_how(statement):
+        return False
+    if _HAS_ITS_OWN_VERB.match(statement.text):
+        return False
+    verb = opening[0]
+    # Any word is an order before "the", unless it is in the past.
+    has_an_object = len(opening) > 1 and opening[1].text in _BEFORE_ONE_THING
+    is_an_imperative = has_an_object and bool(verb.keys) and not _NO_IMPERATIVE.fullmatch(verb.text)
+    is_bare = statement.word_count <= _MAX_BARE_ORDER_WORDS and not statement.tools
+    return verb.text in _TASK_VERBS or (is_an_imperative and is_bare)
+
+
+def is_talk_of_the_moment(statement: Statement) -> bool:
+    """Whether it asks or orders something, in whatever form. Most of what users type does, and tells nothing later."""
+    if instructs(statement):
+        return False
+    if statement.is_question or _ASKS_WITHOUT_A_MARK.search(statement.text):
+        return True
+    if statement.dropped and statement.adopted:
+        return False
+    return is_a_task(statement) or bool(_GOES_ON_WITH_THE_WORK.match(statement.text))
+
+
+def says_how(statement: Statement) -> bool:
+    """Whether an order names a means and no one thing, as "write benchmarks with criterion" does."""
+    words = {token.text for token in statement.tokens}
+    is_general = words.isdisjoint(_BEFORE_ONE_THING) and statement.word_count <= _MAX_BARE_ORDER_WORDS
+    is_a_chore = not words.isdisjoint(_CHORES)
+    has_a_means = bool(words & {"with", "via", "through"}) or (bool(words & {"in", "as"}) and not is_a_chore)
+    return is_general and has_a_means and bool(statement.tools)
 
 
 def reports_work_done(statement: Statement) -> bool:
@@ -227,13 +260,6 @@ def orders_a_change(statement: Statement) -> bool:
     """Whether it asks for a change to be made, as "replace Redis with Valkey" does, and does not report one."""
     verbs = (token for token in statement.tokens if token.cues & {Cue.MOVES, Cue.DROPS, Cue.REMOVES})
     return any(token.text.split()[0] in _ORDERS for token in verbs)
-
-
-def tells_passing_state(statement: Statement) -> bool:
-    """Whether it tells how things stand at the moment: what is pushed, passes or runs, or is allowed just now."""
-    if statement.cues & {Cue.FROM_NOW_ON, Cue.ALWAYS, Cue.DECIDES, Cue.USES}:
-        return False
-    return bool(_PASSING_STATE.search(statement.text))
 
 
 def _opens_a_clause(statement: Statement, position: int) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import takewhile
 
-from harnessd.memory.statements import sentences, tokens
+from harnessd.memory.statements import limits, sentences, tokens
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.sentences import Sentence
 from harnessd.memory.statements.statement import (
@@ -31,6 +31,14 @@ _DESCRIBES = frozenset(
 _AUXILIARIES = frozenset("is are was were does did can could will would has have i it they".split())
 _IN_EXCHANGE_FOR = ("por", "par", "durch", "gegen")
 _GIVES_UP = frozenset({Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES})
+_VERBS_OF_CHANGE = frozenset({Cue.MOVES, Cue.USES})
+_AFTER_THE_SUCCESSOR = frozenset(
+    "instead of,rather than,in place of,not,replaces,replaced,supersedes,superseded,displaces,displaced,"
+    "takes over from,took over from,taken over from".split(",")
+)
+_OURSELVES = tokens.keys_of(
+    "team legal security compliance management say finish time update decision note news official"
+)
 _HAS_A_PHRASE = _GIVES_UP | {
     Cue.NOT,
     Cue.NOT_PREVIOUS,
@@ -50,8 +58,9 @@ def read(text: str) -> tuple[Statement, ...]:
     """Read the sentences of a text, outside its fenced code."""
     statements = []
     subject: Keys = frozenset()
-    for sentence in sentences.split(sentences.without_code(text[:_MAX_READ_CHARS])):
-        statement = _SentenceReader(sentence, subject).read()
+    parts = sentences.split(sentences.without_code(text[:_MAX_READ_CHARS]))
+    for sentence, its_limits in zip(parts, limits.of_sentences([part.text for part in parts]), strict=True):
+        statement = _SentenceReader(sentence, subject, its_limits).read()
         statements.append(statement)
         subject = statement.subject
     return tuple(statements)
@@ -60,10 +69,10 @@ def read(text: str) -> tuple[Statement, ...]:
 class _SentenceReader:
     """Finds the phrases beside the cues of one sentence."""
 
-    def __init__(self, sentence: Sentence, earlier_subject: Keys) -> None:
+    def __init__(self, sentence: Sentence, earlier_subject: Keys, its_limits: frozenset[Cue]) -> None:
         self._sentence = sentence
         self._tokens = tokens.of_sentence(sentence.text)
-        self._cues = frozenset(cue for token in self._tokens for cue in token.cues)
+        self._cues = its_limits.union(cue for token in self._tokens for cue in token.cues)
         self._earlier_subject = earlier_subject
 
     def read(self) -> Statement:
@@ -76,7 +85,7 @@ class _SentenceReader:
                 continue
             phrase = self._dropped_at(position)
             if phrase and phrase.keys:
-                dropped.append(phrase)
+                dropped.append(phrase._replace(lead_in=self._lead_in(position) - phrase.keys))
             if self._is_said_of_the_agent(position):
                 if self._cues & {Cue.REBUKE, Cue.SAID_BEFORE}:
                     dropped.append(DroppedPhrase(self._after(position)[0], False, frozenset()))
@@ -93,6 +102,23 @@ class _SentenceReader:
             frozenset(adopted),
             self._subject(len(self._tokens)),
         )
+
+    def _lead_in(self, position: int) -> Keys:
+        """Return the words of an English clause that stand before its verb of change."""
+        if not self._sentence.text.isascii():
+            return frozenset()
+        clause = list(takewhile(lambda token: Cue.BREAK not in token.cues, reversed(self._tokens[:position])))
+        verb = self._tokens[position].text
+        # In "X replaced Y" the successor leads, and in "X replaced Y with Z" somebody does.
+        is_somebodys = verb == "replaced" and any(token.text == "with" for token in self._tokens[position:])
+        if verb in _AFTER_THE_SUCCESSOR and not is_somebodys:
+            words = [token for token in clause if token.keys]
+            return keys_in(token for token in words[1:] if not token.is_name) - _OURSELVES
+        if self._tokens[position].cues & {Cue.FROM, Cue.DROPS}:
+            # In "moved the cache from Redis", the verb is further back.
+            verbs = [number for number, token in enumerate(clause) if token.cues & _VERBS_OF_CHANGE]
+            clause = clause[max(verbs, default=0) :]
+        return keys_in(token for token in clause if not token.text.endswith("ly")) - _OURSELVES
 
     def _is_said_of_the_agent(self, position: int) -> bool:
         """Whether this is the verb of "you used npm", which chooses nothing."""
@@ -141,7 +167,11 @@ class _SentenceReader:
             is_certain = True
         # In "drop Redis for Memcached", what follows "for" is the successor.
         is_limited = any(token.text == "only" for token in self._tokens[end:])
-        has_scope = is_about_use or Cue.NOT in cues or is_limited
+        is_for_one_thing = Cue.REMOVES in cues and [token.text for token in self._tokens[end : end + 2]] == [
+            "for",
+            "the",
+        ]
+        has_scope = is_for_one_thing or is_about_use or Cue.NOT in cues or is_limited
         if has_scope and end < len(self._tokens) and Cue.FOR in self._tokens[end].cues:
             return DroppedPhrase(keys, is_certain, notable(self._after(end)[0]))
         return DroppedPhrase(keys, is_certain, nothing)

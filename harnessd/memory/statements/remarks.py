@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from harnessd.memory.statements import kinds, replacing, sentences, tool_families
+from harnessd.memory.statements import kinds, passing_state, replacing, sentences, tool_families
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.reading import read
 from harnessd.memory.statements.statement import Statement, telling
@@ -18,14 +18,15 @@ _MAX_CASUAL_CHARS = 600
 _MAX_CORRECTION_WORDS = 8
 _MAX_TOOL_CORRECTION_WORDS = 16
 _MAX_PREFERENCE_WORDS = 5
+_MAX_HALF_WORDS = 3
 _MAX_LISTED_RULES = 12
 _DESCRIBES = ("is", "was", "are", "were")
 _MAX_RETORT_CHARS = 110
 _SENTENCE_END = re.compile(r"[.!?]+\s+|\s*\n\s*")
 _OBJECTS = re.compile(
     r"""\b(?:no|not|nope|never|again|once\ more|stop|wrong|instead|rather|too\ (?:many|much|long)|missing
-    | please|pls|only|dont|doesnt|isnt|wont|i\ (?:said|asked|want|told)|i['’]ve\ said|out|lose
-    | another|forgot|without|that['’]?s)\b
+    | please|pls|only|dont|doesnt|isnt|wont|i\ (?:said|asked|want|told)|i['’]ve\ said
+    | (?:take|leave|keep|rip)\ (?:\w+\ ){0,2}out|lose|another|forgot|without|that['’]?s)\b
     | n['’]t\b | \breally\?""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -35,6 +36,10 @@ _IS_NO_RETORT = re.compile(
     | try|rerun|thanks|work(?:s|ing)|i\ (?:think|see|get|have))\b""",
     re.IGNORECASE | re.VERBOSE,
 )
+_PROPOSES = re.compile(
+    r"(?:(?:ok|okay|yes|yeah|also|and|so)\W+)?let['’]?s (?!always|never|not|stop)", re.IGNORECASE
+)
+_IS_NOT_MEANT_TO_LAST = frozenset({Cue.ONE_OFF, Cue.UNSURE, Cue.RETRACTED, Cue.OF_OTHERS})
 _PRESCRIBES = ("only", "should", "must", "always", "please")
 
 
@@ -73,8 +78,7 @@ def find(message: str, *, is_feedback: bool = False) -> list[Remark]:
                 statement, follows_a_rebuke=follows_a_rebuke, has_a_task=has_a_task
             )
         if strength is not None and _can_stand_alone(statement):
-            text = message[statement.sentence.start : statement.sentence.end]
-            remarks.append(Remark(position, text, statement, strength))
+            remarks.append(Remark(position, _wording(message, statements, position), statement, strength))
         is_bare = statement.is_question or not telling(statement.keys)
         follows_a_rebuke = is_feedback or (kinds.rebukes(statement) and is_bare)
     if len(message) <= _MAX_RETORT_CHARS and all(remark.strength < Strength.STANDING for remark in remarks):
@@ -82,16 +86,34 @@ def find(message: str, *, is_feedback: bool = False) -> list[Remark]:
     return remarks
 
 
+def _wording(message: str, statements: Sequence[Statement], position: int) -> str:
+    """Return a remark's sentence or, where that leans on the others, as in "no heap. static buffers", them all."""
+    sentence = statements[position].sentence
+    others = [*statements[:position], *statements[position + 1 :]]
+    is_one_thought = len(message) <= _MAX_RETORT_CHARS and len(others) == 1 and "\n" not in message.strip()
+    if is_one_thought and sentences.own_words(message) == message and _goes_with_a_rule(others[0]):
+        return message.strip()
+    return message[sentence.start : sentence.end]
+
+
+def _goes_with_a_rule(statement: Statement) -> bool:
+    """Whether it may be a rule's reason or its other half. It is no task, no news, and no rule of its own."""
+    if statement.is_question or kinds.is_a_task(statement) or passing_state.is_told_by(statement):
+        return False
+    is_brief = bool(telling(statement.keys)) and statement.word_count <= _MAX_HALF_WORDS
+    return is_brief and Cue.ONE_OFF not in statement.cues and not kinds.instructs(statement)
+
+
 def _as_a_retort(message: str, statements: Sequence[Statement]) -> Iterator[Remark]:
     """Yield a short message as one remark, if it objects to something. "That's NUnit. xUnit please" is one thought."""
     if not statements or sentences.own_words(message) != message or not _OBJECTS.search(message):
         return
-    if _IS_NO_RETORT.search(message) or any(one.cues & {Cue.ONE_OFF, Cue.UNSURE} for one in statements):
+    if _IS_NO_RETORT.search(message) or any(one.cues & _IS_NOT_MEANT_TO_LAST for one in statements):
         return
     if all(statement.is_question for statement in statements) and "again" not in message:
         return
     for whole in read(_SENTENCE_END.sub(", ", message))[:1]:
-        if _can_stand_alone(whole) and not kinds.tells_passing_state(whole) and not replacing.permits(whole):
+        if _can_stand_alone(whole) and not passing_state.is_told_by(whole) and not replacing.permits(whole):
             yield Remark(WHOLE_MESSAGE, message, whole, Strength.RETORT)
 
 
@@ -104,7 +126,7 @@ def _can_stand_alone(statement: Statement) -> bool:
 def _announced_by_a_neighbour(message: str, statements: Sequence[Statement]) -> Iterator[int]:
     """Yield the positions of a list under "from now on:", and of the sentence before a bare "remember that"."""
     for position, statement in enumerate(statements):
-        if not statement.cues & {Cue.FROM_NOW_ON, Cue.REMEMBER} or statement.is_question:
+        if not statement.cues & {Cue.FROM_NOW_ON, Cue.REMEMBER, Cue.ALWAYS} or statement.is_question:
             continue
         if statement.text.endswith(":"):
             for listed in range(position + 1, min(len(statements), position + 1 + _MAX_LISTED_RULES)):
@@ -112,18 +134,29 @@ def _announced_by_a_neighbour(message: str, statements: Sequence[Statement]) -> 
                 if statements[listed].is_question or (before.endswith("\n\n") and listed > position + 1):
                     break
                 yield listed
-        elif position and not statement.keys and not statements[position - 1].is_question:
+        elif position and _is_bare(statement) and not statements[position - 1].is_question:
             yield position - 1
+
+
+def _is_bare(statement: Statement) -> bool:
+    """Whether it has nothing but its cue, as "remember that" and "always" have. "Never mind" has more."""
+    if Cue.ALWAYS in statement.cues:
+        return len(statement.tokens) == 1
+    return not statement.keys
 
 
 def _strength_in_passing(
     statement: Statement, *, follows_a_rebuke: bool, has_a_task: bool
 ) -> Strength | None:
     """Judge a sentence that does not say that it is meant to last."""
-    if statement.cues & {Cue.ONE_OFF, Cue.UNSURE} or replacing.permits(statement):
+    if statement.cues & _IS_NOT_MEANT_TO_LAST or replacing.permits(statement):
+        return None
+    # It proposes the next step, whatever reason it gives.
+    if _PROPOSES.match(statement.text) and not statement.adopted:
         return None
     is_a_choice = kinds.forbids(statement) or bool(statement.adopted or statement.dropped)
-    if kinds.orders_always(statement) or (is_a_choice and Cue.SAID_BEFORE in statement.cues):
+    has_only = any(token.text == "only" for token in statement.tokens)
+    if kinds.orders_always(statement) or ((is_a_choice or has_only) and Cue.SAID_BEFORE in statement.cues):
         return Strength.STANDING
     # Beside a task, "the handler must never return null" is a part of that task.
     if not has_a_task and kinds.states_a_convention(statement):

@@ -8,7 +8,7 @@ A project talks of some things all the time: "session", say. Sharing such a word
 them pass them as `common`.
 """
 
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from harnessd.memory.statements import tool_families
 from harnessd.memory.statements.cue_phrases import Cue
@@ -22,11 +22,15 @@ _TROUBLES = keys_of(
     "alert bug crash delay error exception warning flake glitch lag latency leak outage slowness spike timeout"
 )
 _MAY_BE_A_CHANGE = _ANNOUNCES_A_CHANGE | {Cue.REMOVES, Cue.USES}
+_HINTS_AT_AN_END = frozenset({Cue.NOT, Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES})
 _PERMITS = ("fine", "ok", "okay", "allowed")
 _NONE: Keys = frozenset()
 # An announcement is brief. In a longer sentence, a cue is most often about some detail.
 _MAX_BRIEF_WORDS = 12
 _MAX_PLAIN_WORDS = 6
+_MAX_BARE_WORDS = 4
+_UNIT_LETTERS = 3
+_FIRST_CLAUSE_WORDS = 3
 
 
 def replaces(later: str, earlier: str) -> bool:
@@ -39,7 +43,7 @@ def statements_conflict(one: Statement, other: Statement) -> bool:
 
 
 def statement_replaces(later: Statement, earlier: Statement, common: Keys = _NONE) -> bool:
-    if not is_firm(later) or earlier.is_question:
+    if not is_firm(later) or earlier.is_question or _leaves_a_doubt(later, earlier):
         return False
     if later.word_count > _MAX_BRIEF_WORDS:
         return reports_a_change(later, earlier, common)
@@ -62,6 +66,8 @@ def reports_a_change(later: Statement, earlier: Statement, common: Keys = _NONE)
     """A stricter `statement_replaces`, for what agents write: a tool is given up by name, and has a successor."""
     if not is_firm(later) or earlier.is_question or not later.is_prose or later.has_an_arrow:
         return False
+    if _leaves_a_doubt(later, earlier):
+        return False
     if Cue.MOVES in later.cues and later.numbers & later.adopted:
         shared = telling(later.keys & earlier.keys) - later.numbers - common
         return len(shared) >= 2 and _has_another_value(later, earlier)
@@ -79,22 +85,76 @@ def reports_a_change(later: Statement, earlier: Statement, common: Keys = _NONE)
     return False
 
 
+def _leaves_a_doubt(later: Statement, earlier: Statement) -> bool:
+    """Whether a sentence has words that may turn its sense, as "tried replacing Redis" and "the PM wants to" have.
+
+    No list has all such words. So any that is unexplained counts, and the sentence is then only news.
+    """
+    if Cue.QUALIFIED in later.cues:
+        return True
+    for phrase in later.dropped:
+        given_up = telling(phrase.keys & earlier.held)
+        if given_up and phrase.lead_in - earlier.keys - later.adopted:
+            return True
+        if given_up & earlier.tools and _is_taken_up_again(given_up, later):
+            return True
+    return False
+
+
+def _is_taken_up_again(tool: Keys, statement: Statement) -> bool:
+    """Whether it is as in "the old FCM is gone, we're on FCM v1"."""
+    return any(
+        Cue.USES in verb.cues and tool.intersection(name.keys)
+        for verb, name in list(pairwise(statement.tokens))[_FIRST_CLAUSE_WORDS:]
+        if verb.text not in ("use", "using", "used")
+    )
+
+
 def may_bear_on(later: Statement, earlier: Statement) -> bool:
     """Whether a later sentence tells news of what an earlier one chose. No table has every way to say "it is over"."""
     has_a_change = not later.cues.isdisjoint(_MAY_BE_A_CHANGE)
-    if later.adopted & earlier.choices or later.word_count > 2 * _MAX_BRIEF_WORDS:
+    if Cue.RETRACTED in later.cues or later.word_count > 2 * _MAX_BRIEF_WORDS:
+        return False
+    if later.adopted & earlier.choices and later.cues.isdisjoint(_HINTS_AT_AN_END):
         return False
     is_a_mere_question = later.is_question and later.word_count > 1
     is_idle = is_a_mere_question or Cue.ONE_OFF in later.cues
     if is_idle and not (has_a_change and _has_several_clauses(later)):
         return False
-    if later.keys & earlier.choices:
+    shared = later.keys & particulars(earlier)
+    if shared & surest_choices(earlier):
         # As in "the Redis error is gone".
-        is_a_detail = any(
-            phrase.keys & earlier.choices and phrase.keys & _TROUBLES for phrase in later.dropped
-        )
-        return not is_a_detail and (has_a_change or not later.keeps)
-    return has_a_change and bool(later.numbers & values_of(earlier)) and bool(later.numbers - earlier.numbers)
+        return not any(phrase.keys & earlier.choices and phrase.keys & _TROUBLES for phrase in later.dropped)
+    if shared - earlier.numbers or _amounts_in(later) & _amounts_in(earlier):
+        return True
+    # A number alone could be that of anything.
+    return bool(shared) and (bool(later.numbers - earlier.numbers) or later.dropped_keys >= later.numbers)
+
+
+def particulars(statement: Statement) -> Keys:
+    """Return the words by which later news of a statement may name it. In a brief one, any may be the tool."""
+    keys = statement.choices | values_of(statement)
+    if statement.word_count <= _MAX_BARE_WORDS:
+        keys |= telling(statement.held) - statement.numbers
+    elif statement.tools and statement.word_count <= _MAX_PLAIN_WORDS + 1:
+        keys |= telling(statement.held) - statement.topic - statement.numbers
+    return keys
+
+
+def surest_choices(statement: Statement) -> Keys:
+    """Return its tools or, if it seems to have none, the last word of what it chose."""
+    return (
+        statement.tools or (statement.choices & statement.last_word) or (statement.choices & statement.names)
+    )
+
+
+def _amounts_in(statement: Statement) -> set[tuple[str, str]]:
+    """Return its numbers, each with the first letters of its unit, so that "20 min" is "20 minutes"."""
+    return {
+        (number.keys[0], unit.text[:_UNIT_LETTERS])
+        for number, unit in pairwise(statement.tokens)
+        if unit.keys and values_of(statement).intersection(number.keys)
+    }
 
 
 def count_signs_of_a_change(later: Statement, earlier: Statement) -> int:
@@ -226,7 +286,7 @@ def _has_another_name(later: Statement, earlier: Statement) -> bool:
 
 def _changes_the_subject(later: Statement, earlier: Statement, common: Keys) -> bool:
     """Whether it announces something new for the earlier statement's subject, as "logs go to Loki now" does."""
-    if not later.cues & _ANNOUNCES_A_CHANGE or not earlier.choices:
+    if not later.cues & _ANNOUNCES_A_CHANGE or not earlier.choices or permits(later):
         return False
     news = telling(later.adopted or later.names) - earlier.keys
     if not news or telling(later.adopted) & earlier.held & earlier.names:

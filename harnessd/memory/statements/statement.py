@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.sentences import Sentence
-from harnessd.memory.statements.tokens import ACTIVITY_KEYS, EVERYDAY_KEYS, SORT_KEYS, Token
+from harnessd.memory.statements.tokens import ACTIVITY_KEYS, EVERYDAY_KEYS, SORT_KEYS, Token, keys_of
 
 Keys = frozenset[str]
 _MAX_DEFINITION_WORDS = 10
@@ -22,11 +22,17 @@ _MACHINE_MADE = re.compile(
 )
 _CODE = re.compile(r"`[^`]*`|\S*(?:/\S*/|[=(){}_]\w|\w\()\S*")
 _MAX_CODE_SHARE = 0.45
-_BEFORE_A_MEANS = frozenset("in on with via through over by from as en con mit avec в через".split())
+_BEFORE_A_MEANS = frozenset("in on with via through over under by from as en con mit avec в через".split())
 _ASKS_YES_OR_NO = re.compile(
     r"(?:(?:so|then|also|and|but|ok)\W+){0,2}"
     r"(?:is|are|should|can|could|would(?:n['’]?t)?|do|does) (?:we|it|there|i)\b(?<!do it)",
     re.IGNORECASE,
+)
+# As "specs are rspec". "The specs are failing" and "the specs are slow" name no tool.
+_IS_ONE_NAME = re.compile(
+    r"""(?:[\w-]+\ ){1,3}(?:is|are)\ (?:(?:plain|just|all)\ )?
+    (?!(?:slow|fast|flaky|wrong|huge|weird|stale|ugly|dirty)\b)[\w.+\#-]+(?<!ing)(?<!ed)""",
+    re.VERBOSE,
 )
 ARROWS = ("->", "=>", "→")
 
@@ -39,6 +45,7 @@ class DroppedPhrase(NamedTuple):
         bool  # "instead of X" gives X up for certain, while "remove X" and "not X" may be about a detail
     )
     scope: Keys  # "for sessions" in "don't use Redis for sessions"
+    lead_in: Keys = frozenset()  # the words before its verb, as "tried" in "tried replacing Redis"
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,9 @@ class Statement:
         """What it uses, and the words that follow "with", "through" and the like."""
         pairs = pairwise(token for token in self.tokens if token.text not in ("the", "a", "an", "our"))
         means = keys_in(word for before, word in pairs if before.text in _BEFORE_A_MEANS)
+        first_clause = self.text.partition(",")[0]
+        if _IS_ONE_NAME.fullmatch(first_clause.removesuffix(".")):
+            means |= keys_of(first_clause.removesuffix(".").split()[-1])
         return telling((means | self.adopted | self.names) & self.held) - self.numbers
 
     @cached_property

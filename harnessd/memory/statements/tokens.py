@@ -17,6 +17,8 @@ _LETTER = rf"(?:[^\W{_UNSPACED}]|[{roles.VOWEL_SIGNS}])"
 _PIECE = re.compile(
     rf"[{_UNSPACED}]+(?: [{_UNSPACED}]+)*|{_LETTER}+(?:[-./'’]{_LETTER}+)*(?:\+\+|#)?|[-=]>|→|[,;:()—–、，；：]| - "
 )
+# As "s/redis/valkey/", and "redis out, valkey in".
+_SHORTHAND_FOR_A_SWAP = re.compile(r"\bs/([\w.-]+)/([\w.-]+)/|\b([\w.-]+) out, ([\w.-]+) in\b(?! \w)")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 _ACCENTS = re.compile("[\u0300-\u036f'’]")
 _ENGLISH_ENDING = re.compile(r"(?<=\w{3})(?:ing|ied|ies|ed|es|e|y|(?<!s)s)$")
@@ -80,7 +82,7 @@ _UNSPACED_CUE = re.compile(f"({'|'.join(_UNSPACED_CUES)})| ")
 
 
 def of_sentence(sentence: str) -> list[Token]:
-    pieces = _PIECE.findall(sentence)[:_MAX_PIECES]
+    pieces = _PIECE.findall(_SHORTHAND_FOR_A_SWAP.sub(_spell_out_swap, sentence))[:_MAX_PIECES]
     words = [_word(piece) for piece in pieces]
     language = detection.ENGLISH
     if not sentence.isascii() or detection.has_a_sign(word.text for word in words):
@@ -117,6 +119,11 @@ def of_sentence(sentence: str) -> list[Token]:
     return tokens
 
 
+def _spell_out_swap(found: re.Match[str]) -> str:
+    old, new = filter(None, found.groups())
+    return f"{old} replaced by {new}"
+
+
 def keys_of(text: str) -> frozenset[str]:
     """Return the keys of all of a text's words, those of cues too."""
     return frozenset(key for word in text.split() for key in _word(word).keys)
@@ -129,7 +136,13 @@ def _says_nothing(piece: str, word: Token, language: str) -> bool:
 def _is_short_for_is_gone(pieces: list[str], position: int) -> bool:
     """Whether these two words are as in "Redis's out"."""
     has_is = pieces[position].endswith(("'s", "’s"))
-    return has_is and pieces[position + 1 : position + 2] in (["out"], ["dead"], ["history"])
+    return has_is and pieces[position + 1 : position + 2] in (
+        ["out"],
+        ["dead"],
+        ["history"],
+        ["toast"],
+        ["canned"],
+    )
 
 
 def _ends_a_clause(words: list[Token], position: int) -> bool:
