@@ -192,7 +192,17 @@ class _Recall:
     def _is_a_short_answer(self, hit: Hit) -> bool:
         """Whether a hook's or a run's question may be answered by this message, which costs little."""
         is_short = self._occasion.is_unasked and passages.is_short(hit, self._prompt)
-        return is_short and self._relevance.may_answer_the_question(hit)
+        if not is_short or not self._relevance.may_answer_the_question(hit):
+            return False
+        # A coding conversation jumps between subjects, so being near a match counts only for its very reply.
+        if hit.said_as is None or self._relevance.is_on_the_subject(hit):
+            return True
+        return any(
+            (other.thread, other.seq) == (hit.thread, (hit.seq or 0) - 1)
+            and self._relevance.is_on_the_subject(other)
+            and any(statement.is_question for statement in read(other.text))
+            for other in self._hits
+        )
 
     def _is_plainly_about_it(self, hit: Hit) -> bool:
         """Whether its wording shows that it bears on a hook's or a run's prompt, whatever its scores."""

@@ -63,10 +63,10 @@ class Relevance:
         self._chance_similarity = _LEAST_CHANCE_SIMILARITY
         if len(similarities) >= 8:
             self._chance_similarity = max(_LEAST_CHANCE_SIMILARITY, statistics.median(similarities))
-        on_the_subject = [hit.score for hit in hits if hit.kind == "message" and self._is_on_the_subject(hit)]
+        on_the_subject = [hit.score for hit in hits if hit.kind == "message" and self.is_on_the_subject(hit)]
         self._best_score = max(on_the_subject, default=math.inf)
 
-    def _is_on_the_subject(self, hit: Hit) -> bool:
+    def is_on_the_subject(self, hit: Hit) -> bool:
         is_half_covered = hit.coverage >= _HALF_COVERED
         is_somewhat_both = hit.coverage >= _SOME_COVERAGE and (hit.similarity or 0.0) >= _SOME_SIMILARITY
         return self.is_above_the_floor(hit) or is_half_covered or is_somewhat_both

@@ -36,6 +36,8 @@ VARNISH = "We cache product pages in Varnish."
         ("Always vendor the protobufs", "Never vendor protobufs"),
         ("Cacheamos las páginas con Varnish", "Ya no usamos Varnish, ahora va por el CDN"),
         (VARNISH, "varnish out, fastly in"),
+        ("always run black before committing", "ruff format replaced black"),
+        ("N'ajoute jamais de commentaires dans le code.", "Désormais, ajoute des commentaires dans le code."),
         ("paginate with kaminari", "s/kaminari/pagy/ everywhere"),
         ("Wir cachen Seiten mit Varnish", "Wir nutzen Varnish nicht mehr"),
         ("On met les pages en cache avec Varnish", "On n'utilise plus Varnish"),
@@ -76,6 +78,9 @@ def test_a_later_statement_replaces_an_earlier_one(earlier, later):
         ("use pnpm, not npm", "you used npm again"),
         ("use pnpm, not npm", "no npm here, we use pnpm"),
         ("The billing service uses Postgres", "The search service uses MongoDB"),
+        ("Les sessions sont stockées dans Redis.", "On ne remplace pas Redis par Memcached."),
+        ("会话存储在 Redis 里。", "我们不会把 Redis 换成 Memcached。"),
+        ("セッションはRedisに保存する", "RedisをMemcachedに置き換えない"),
         (VARNISH, "the mobile team moved from Varnish to Fastly"),
         (VARNISH, "tried replacing Varnish with nginx, slower"),
         (VARNISH, "Someone opened a PR replacing Varnish with nginx. I closed it."),
@@ -103,6 +108,13 @@ def test_a_mention_a_doubt_or_another_subject_replaces_nothing(earlier, later):
         ("以后都用pnpm", True),
         ("it always fails on the second try", False),
         ("never mind", False),
+        ("Der Build ist immer noch rot.", False),
+        ("Nunca me llegó la notificación.", False),
+        ("Sempre trava quando clico em salvar.", False),
+        ("Я никогда не видел такую ошибку.", False),
+        ("保存を押すと必ずクラッシュします。", False),
+        ("Nunca hagas push a main", True),
+        ("コミットの前に必ずテストを実行してください。", True),
         ("From now on use tabs. Actually, never mind", False),
         ("I remember that this was slow", False),
         ("do you remember that bug?", False),
@@ -202,3 +214,11 @@ def test_what_makes_a_rule(messages, rule):
         for remark in remarks.find(message)
     ]
     assert [learned.text for learned in learning.learn(evidence)] == ([rule] if rule else [])
+
+
+def test_the_like_said_of_another_subject_is_no_news():
+    [frontend], [backend] = map(
+        reading.read, ("The frontend runs on port 3000.", "The backend runs on port 8000.")
+    )
+    assert not replacing.may_bear_on(backend, frontend)
+    assert replacing.may_bear_on(*reading.read("port 3000 clashes with grafana, so 3100"), frontend)

@@ -95,7 +95,7 @@ PHRASES = {
         not, no, never, dont, doesnt, didnt, wont, isnt, arent, shouldnt, mustnt, cant, cannot, without, nor,
         nunca, jamas, sin, nao, pas, jamais, sans, nutilise/nutilisez (pas/jamais), non, mai, senza,
         nicht, kein/keine/keinen, nie, niemals, ohne, не, никогда, нельзя, без, никаких,
-        不要, 别用, 别再, 不用, 不是, 不能, 禁止, 不许, 不准, 永远不要,
+        不要, 别用, 别再, 不用, 不是, 不能, 不会, 不打算, 禁止, 不许, 不准, 永远不要,
         niet, geen, nooit, zonder, nigdy, ніколи, jangan, tidak, bukan, không, đừng, لا, ليس, อย่า, ห้าม, ไม่ใช่""",
     Cue.NOT_PREVIOUS: """
         使わない, 使うな, しないで, ないでください, 使用禁止, 쓰지, 하지 마, 하지 않, 금지,

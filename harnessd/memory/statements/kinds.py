@@ -2,7 +2,7 @@
 
 import re
 
-from harnessd.memory.statements import passing_state, replacing
+from harnessd.memory.statements import foreign_orders, passing_state, replacing
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.reading import read
 from harnessd.memory.statements.statement import Statement, telling
@@ -37,6 +37,7 @@ _HAS_ITS_OWN_VERB = re.compile(
 )
 _BEFORE_ONE_THING = frozenset("the a an this that these those it my".split())
 _MAX_BARE_ORDER_WORDS = 4
+_BY_MEANS_OF = frozenset({"with", "via", "through"})
 _CHORES = frozenset("add check debug delete find fix investigate look remove rerun review update".split())
 _ASKS_WITHOUT_A_MARK = re.compile(
     r"""\b(?:(?:can|could|should|would|shall|do|did|does)(?:n['’]?t)?\ (?:you|we|i|they)
@@ -48,6 +49,7 @@ _ASKS_WITHOUT_A_MARK = re.compile(
 _GOES_ON_WITH_THE_WORK = re.compile(
     r"""(?:(?:ok|okay|yes|so|also|and|but|now|actually|please)\W+)*
     (?:then|once\ (?:done|that|you)|when\ (?:you['’]?re\ )?done|let\ me\ know|[$/]\w+|https?://\S+$
+      | (?:stop|start)\ (?!\w+ing\b|with\b)
       | (?:spawn|close|kill|submit|research|checkout|revert|confirm|resolve|refer|summari[sz]e|investigate)\ )""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -83,9 +85,6 @@ _ADVERBS = ("actually", "really", "even", "just", "quite", "ever")
 _ENGLISH_ALWAYS = ("always", "alwyas", "alwasy", "allways", "never")
 _NO_IMPERATIVE = re.compile(
     r"mind|been|seen|heard|had|got|was|the|a|an|said|saw|knew|thought|\w+(?:[^e]ed|[^su]s|ing)"
-)
-_COMPLAINS = re.compile(
-    r"falla|fallan|echoue|plante|fehl|sturzt|funktioniert|funciona|падает|падают|работает|失败|失敗|落ち|실패"
 )
 
 
@@ -145,7 +144,7 @@ def orders_always(statement: Statement) -> bool:
         if Cue.ALWAYS not in token.cues:
             continue
         if token.text not in _ENGLISH_ALWAYS:
-            return not any(_COMPLAINS.search(token.text) for token in statement.tokens)
+            return foreign_orders.is_an_order(statement.text)
         following = [
             token for token in statement.tokens[position + 1 : position + 3] if token.text not in _ADVERBS
         ]
@@ -221,7 +220,9 @@ def is_a_task(statement: Statement) -> bool:
     # Any word is an order before "the", unless it is in the past.
     has_an_object = len(opening) > 1 and opening[1].text in _BEFORE_ONE_THING
     is_an_imperative = has_an_object and bool(verb.keys) and not _NO_IMPERATIVE.fullmatch(verb.text)
-    is_bare = statement.word_count <= _MAX_BARE_ORDER_WORDS and not statement.tools
+    is_bare = statement.word_count <= _MAX_BARE_ORDER_WORDS and not any(
+        token.text in _BY_MEANS_OF for token in statement.tokens
+    )
     return verb.text in _TASK_VERBS or (is_an_imperative and is_bare)
 
 
@@ -241,7 +242,7 @@ def says_how(statement: Statement) -> bool:
     words = {token.text for token in statement.tokens}
     is_general = words.isdisjoint(_BEFORE_ONE_THING) and statement.word_count <= _MAX_BARE_ORDER_WORDS
     is_a_chore = not words.isdisjoint(_CHORES)
-    has_a_means = bool(words & {"with", "via", "through"}) or (bool(words & {"in", "as"}) and not is_a_chore)
+    has_a_means = bool(words & _BY_MEANS_OF) or (bool(words & {"in", "as"}) and not is_a_chore)
     return is_general and has_a_means and bool(statement.tools)
 
 

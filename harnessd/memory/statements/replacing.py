@@ -8,8 +8,10 @@ A project talks of some things all the time: "session", say. Sharing such a word
 them pass them as `common`.
 """
 
+import re
 from itertools import pairwise, takewhile
 
+from harnessd.memory.languages import detection
 from harnessd.memory.statements import tool_families
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.reading import read
@@ -23,6 +25,10 @@ _TROUBLES = keys_of(
 )
 _MAY_BE_A_CHANGE = _ANNOUNCES_A_CHANGE | {Cue.REMOVES, Cue.USES}
 _HINTS_AT_AN_END = frozenset({Cue.NOT, Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES})
+_NEGATIONS = frozenset({Cue.NOT, Cue.NOT_PREVIOUS})
+_ENDS_IN_A_NEGATION = re.compile(r"(?:ない|ません|않\w*)\W*$")
+# The words for "never" that are no cue of `NOT`, since the verb is negated too.
+_NEVER = frozenset("절대 asla कभी".split())
 _PERMITS = ("fine", "ok", "okay", "allowed")
 _NONE: Keys = frozenset()
 # An announcement is brief. In a longer sentence, a cue is most often about some detail.
@@ -90,15 +96,28 @@ def _leaves_a_doubt(later: Statement, earlier: Statement) -> bool:
 
     No list has all such words. So any that is unexplained counts, and the sentence is then only news.
     """
-    if Cue.QUALIFIED in later.cues:
+    if Cue.QUALIFIED in later.cues or _refuses_a_change(later):
         return True
     for phrase in later.dropped:
         given_up = telling(phrase.keys & earlier.held)
-        if given_up and phrase.lead_in - earlier.keys - later.adopted:
+        if given_up and _unknown(phrase.lead_in) - earlier.keys - later.adopted:
             return True
         if given_up & earlier.tools and _is_taken_up_again(given_up, later):
             return True
     return False
+
+
+def _refuses_a_change(statement: Statement) -> bool:
+    """Whether one clause has both a "not" and a verb of change. Languages put the two in any order."""
+    cues: set[Cue] = set()
+    for token in statement.tokens:
+        if Cue.BREAK in token.cues:
+            cues.clear()
+        cues |= token.cues
+        if Cue.MOVES in cues and cues & _NEGATIONS:
+            return True
+    has_a_change = bool(cues & {Cue.MOVES, Cue.DROPS_PREVIOUS}) and "使わ" not in statement.text
+    return has_a_change and bool(_ENDS_IN_A_NEGATION.search(statement.text))
 
 
 def _is_taken_up_again(tool: Keys, statement: Statement) -> bool:
@@ -121,6 +140,9 @@ def may_bear_on(later: Statement, earlier: Statement) -> bool:
     is_idle = is_a_mere_question or Cue.ONE_OFF in later.cues
     if is_idle and not (has_a_change and _has_several_clauses(later)):
         return False
+    # "The backend runs on port 8000" is no news of "the frontend runs on port 3000".
+    if not has_a_change and later.topic and earlier.topic and _says_alike_of_another(later, earlier):
+        return False
     shared = later.keys & particulars(earlier)
     if shared & surest_choices(earlier):
         # As in "the Redis error is gone".
@@ -131,8 +153,16 @@ def may_bear_on(later: Statement, earlier: Statement) -> bool:
     return bool(shared) and (bool(later.numbers - earlier.numbers) or later.dropped_keys >= later.numbers)
 
 
+def _says_alike_of_another(later: Statement, earlier: Statement) -> bool:
+    subject = later.topic - earlier.keys
+    return bool(subject) and bool(later.tools & earlier.tools) and later.tools - later.numbers <= earlier.keys
+
+
 def particulars(statement: Statement) -> Keys:
     """Return the words by which later news of a statement may name it. In a brief one, any may be the tool."""
+    if detection.guess(statement.text).is_not_english:
+        named = telling(statement.names | statement.adopted) & statement.held
+        return (named - statement.numbers) | values_of(statement)
     keys = statement.choices | values_of(statement)
     if statement.word_count <= _MAX_BARE_WORDS:
         keys |= telling(statement.held) - statement.numbers
@@ -241,10 +271,21 @@ def _gives_up(phrase: DroppedPhrase, held: Keys, holder: Statement) -> bool:
 
 
 def _denies(later: Statement, earlier: Statement) -> bool:
-    """Whether the two have the same words, and only one has a "not"."""
-    if (Cue.NOT in later.cues) == (Cue.NOT in earlier.cues) or later.adopted != earlier.adopted:
+    """Whether the two have the same words, and only one has a "not". Two rules may differ in a verb's form too."""
+    if _is_negative(later) == _is_negative(earlier) or later.adopted != earlier.adopted:
         return False
-    return len(later.keys) >= 2 and later.keys == earlier.keys
+    if len(later.keys) >= 2 and later.keys == earlier.keys:
+        return True
+    are_rules = all(one.cues & {Cue.FROM_NOW_ON, Cue.ALWAYS} for one in (later, earlier))
+    shared = later.keys & earlier.keys
+    is_alike = bool(shared) and max(len(later.keys - shared), len(earlier.keys - shared)) <= min(
+        1, len(shared) - 1
+    )
+    return are_rules and is_alike and detection.guess(later.text).is_not_english
+
+
+def _is_negative(statement: Statement) -> bool:
+    return bool(statement.cues & _NEGATIONS) or any(token.text in _NEVER for token in statement.tokens)
 
 
 def _takes_up_again(later: Statement, earlier: Statement, common: Keys) -> bool:
