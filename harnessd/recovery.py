@@ -79,10 +79,10 @@ def recall_secrets(store: Store, folders: Folders, env_store: ClientEnvStore) ->
 def _require_agent(path: Path, config: ProjectConfig, places: Places) -> None:
     """Raise if the agent's program is surely missing.
 
-    That is not sure if `setup` or an image may bring the program, or if a shell may find it in a way of its own.
+    That is not sure if an install, `setup` or an image may bring it, or if a shell may find it in a way of its own.
     """
     agent = config.agents.get(config.agent)
-    if agent is None or not agent.command or config.setup:
+    if agent is None or not agent.command or config.setup or config.install:
         return
     if isinstance(agent.command, str):
         program = agent.command.split()[0]

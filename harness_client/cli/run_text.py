@@ -382,6 +382,7 @@ def describe_plan(plan: Plan, *, with_route: bool) -> str:
         ("Agent", safe(agent)),
         ("Route", _describe_route(plan) if with_route else None),
         ("Copy", safe(", ".join(plan.copy))),
+        ("Install", safe(plan.install or "")),
         ("Setup", safe(plan.setup or "")),
         ("Checks", f"{describe_checks(plan.checks)}\n({describe_checks_source(plan.checks_from)})"),
         ("Must pass", "\n".join(first_few(plan.must_pass))),

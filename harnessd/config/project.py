@@ -68,6 +68,15 @@ class Check(Struct, kw_only=True):
         return in_folder(self.cwd, self.run)
 
 
+class Install(Struct, kw_only=True):
+    """The command that installs a project's dependencies, whose result is kept: the [install] table."""
+
+    run: Command
+    # Patterns of the files that say what is to be installed.
+    inputs: Words
+    timeout: Duration = "20m"
+
+
 class AgentDefinition(Struct, kw_only=True):
     """How to start an agent: an [agents.NAME] table."""
 
@@ -154,6 +163,8 @@ class ProjectConfig(Struct, kw_only=True):
     context_tokens: Annotated[int, Meta(ge=0, le=200_000, description="a whole number from 0 to 200000")] = (
         4000
     )
+    # Unset rather than None, so that stored digests of contracts without it still match.
+    install: Install | UnsetType = UNSET
     setup: Command | None = None
     setup_timeout: Duration = "20m"
     teardown: Command | None = None
@@ -215,6 +226,8 @@ def load_config(path: Path) -> ProjectConfig:
     hosts.validate(path, "hosts", config.hosts)
     _require_inside(path, "copy", config.copy)
     _require_inside(path, "caches", config.caches)
+    if config.install:
+        _require_patterns(path, "install.inputs", config.install.inputs)
     _require_patterns(path, "protect", config.protect)
     _require_patterns(path, "test_files", config.test_files)
     for name in config.hooks_to_run:

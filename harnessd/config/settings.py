@@ -53,10 +53,11 @@ class Embedding(Struct, kw_only=True):
 
 
 class CacheSizes(Struct, kw_only=True):
-    """The sizes of the caches of search: the [caches] table."""
+    """The sizes of the caches: the [caches] table."""
 
     results_mb: _Megabytes = 8
     embeddings_mb: _Megabytes = 256
+    installs_mb: _Megabytes = 10_000
 
 
 # The runtimes that `RUNTIMES` in app/features.py has.

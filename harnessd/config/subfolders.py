@@ -14,7 +14,7 @@ from msgspec import structs
 
 from harnessd.config import rules
 from harnessd.config.detection import nearest_project
-from harnessd.config.project import AgentDefinition, Check, ProjectConfig, find_config, load_config
+from harnessd.config.project import AgentDefinition, Check, Install, ProjectConfig, find_config, load_config
 from harnessd.config.rules import PolicyConfig, RuleLists
 from harnessd.config.values import Command, in_folder
 
@@ -69,6 +69,7 @@ def from_root(config: ProjectConfig, folder: str) -> ProjectConfig:
     policy = _rules_from_root(folder, config.policy)
     return structs.replace(
         config,
+        install=config.install and _install_from_root(folder, config.install),
         setup=config.setup and in_folder(folder, config.setup),
         teardown=config.teardown and in_folder(folder, config.teardown),
         copy=[f"{_escape_glob(folder)}/{path}" for path in config.copy],
@@ -105,6 +106,11 @@ def _pattern_from_root(folder: str, pattern: str) -> str:
     elif "/" not in pattern.rstrip("/"):
         pattern = f"**/{pattern}"
     return f"{negation}/{_escape_glob(folder)}/{pattern.removeprefix('/')}"
+
+
+def _install_from_root(folder: str, install: Install) -> Install:
+    inputs = [_pattern_from_root(folder, pattern) for pattern in install.inputs]
+    return structs.replace(install, run=in_folder(folder, install.run), inputs=inputs)
 
 
 def _check_from_root(folder: str, check: Check) -> Check:

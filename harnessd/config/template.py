@@ -16,7 +16,7 @@ def render(config: ProjectConfig, trial: Sequence[Evidence], setup_refusals: Seq
     """
     results = {result.check: result for result in trial}
     refusals = [*setup_refusals, *(refusal for result in trial for refusal in result.refusals)]
-    setup = f"setup = {_toml(config.setup)}" if config.setup else '# setup = "make deps"'
+    setup = f"setup = {_toml(config.setup)}" if config.setup else '# setup = "make fixtures"'
     lines = [
         "# How `hctl run` works in this project. A run freezes these settings when it starts.",
         "",
@@ -24,7 +24,7 @@ def render(config: ProjectConfig, trial: Sequence[Evidence], setup_refusals: Seq
         f"max_attempts = {config.max_attempts}  # the first turn, and repairs after failed checks",
         f"max_time = {_toml(config.max_time)}",
         "",
-        "# Runs in each new checkout, and again when its lock files change.",
+        "# Runs in each new checkout, after any [install], and again when its lock files change.",
         setup,
         "# Ignored files that a new checkout needs. They are never committed.",
         '# copy = [".env"]',
@@ -36,6 +36,14 @@ def render(config: ProjectConfig, trial: Sequence[Evidence], setup_refusals: Seq
         ]
     lines += _sandbox_lines("hosts", config.hosts, refusals, "Hosts that may be reached from the sandbox.")
     lines += _sandbox_lines("pass_env", config.pass_env, refusals, "Credentials that get into the sandbox.")
+    if config.install:
+        lines += [
+            "",
+            "# Runs once. Each checkout gets a copy of what it adds, until its inputs change.",
+            "[install]",
+            f"run = {_toml(config.install.run)}",
+            f"inputs = {_toml(config.install.inputs)}",
+        ]
     lines += ["", "# Every check must pass, in a clean checkout of the agent's work."]
     if any(JUNIT_MARK in as_text(check.run) for check in config.checks.values()):
         lines.append(

@@ -5,6 +5,7 @@ import graphlib
 import re
 import unicodedata
 from pathlib import Path
+from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
@@ -130,6 +131,9 @@ class _Reader:
         return shape(**values)
 
     def _value(self, value: object, shape: Any, key: str) -> Any:
+        # A table that may be left out.
+        if isinstance(shape, UnionType) and isinstance(get_args(shape)[0], type(Struct)):
+            shape = get_args(shape)[0]
         if isinstance(shape, type) and issubclass(shape, Struct):
             return self.struct(value, shape, f"{key}.")
         if get_origin(shape) is dict:

@@ -144,6 +144,8 @@ class Baseline:
             variable for variable in spec.client_env.env if not _SESSION_VARIABLE.match(variable)
         )
         checkout = [str(spec.checkout.git_dir), self.base.tree, config.setup, config.copy, variables]
+        if config.install:
+            checkout.append(config.install.run)
         confinement = [spec.runtime.used, spec.runtime.config, config.pass_env, config.hosts]
         return digest([verdicts.OUTCOME_VERSION, *checkout, *confinement, name, checks])
 

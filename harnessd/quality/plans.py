@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import UNSET, Struct, structs
 
 from harness_protocol.evals import Trial
 from harness_protocol.events import digest
@@ -138,6 +138,8 @@ def inputs(plan: EvalPlan) -> dict[str, str]:
             task.files_from if task.files else None,
             task_contract.config.setup,
         ]
+        if task_contract.config.install:
+            graders.append(task_contract.config.install.run)
         found[f"the prompt of {name}"] = manifests.sha256(task_contract.task)
         found[f"the base of {name}"] = task.base
         found[f"the graders of {name}"] = digest(graders)
@@ -160,7 +162,7 @@ def subject(contract: Contract) -> dict[str, str]:
     return {
         "harnessd": VERSION,
         f"workflow {config.workflow}": digest(contract.workflow),
-        "settings": digest(structs.replace(config, checks={}, setup=None, caches=[])),
+        "settings": digest(structs.replace(config, checks={}, install=UNSET, setup=None, caches=[])),
         **{f"{part.kind} {part.name}": part.digest for part in personas.used(contract.personas.values())},
     }
 

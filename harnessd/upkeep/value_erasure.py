@@ -24,6 +24,7 @@ from harnessd.upkeep.backup_erasure import BackupEditor
 from harnessd.upkeep.record_erasure import Masking
 from harnessd.workspace.client_env import ClientEnvStore
 from harnessd.workspace.folders import Folders
+from harnessd.workspace.installs import kept as kept_installs
 
 
 async def erase(
@@ -51,6 +52,8 @@ async def erase(
 
     def erase_in_files() -> int:
         env_store.erase_value(value)
+        # Masking would spoil them.
+        kept_installs.discard_all(folders)
         paths = chain(file_erasure.output_files(folders), file_erasure.copies_of_host_files(folders))
         return len([path for path in paths if file_erasure.mask_file(path, masking.forms)])
 

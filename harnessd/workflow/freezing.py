@@ -143,11 +143,11 @@ def read_checks(
         found = Detected(_as_checks(commands))
     else:
         found = discover_checks(catalog, commands, env)
-    own = ProjectConfig(checks=found.checks, setup=found.setup, caches=found.caches)
+    own = ProjectConfig(checks=found.checks, install=found.install, setup=found.setup, caches=found.caches)
     own = subfolders.from_root(own, catalog.subfolder)
-    config = structs.replace(
-        config, checks=own.checks, setup=config.setup or own.setup, caches=config.caches or own.caches
-    )
+    config = structs.replace(config, checks=own.checks, caches=config.caches or own.caches)
+    if not config.install and not config.setup:
+        config = structs.replace(config, install=own.install, setup=own.setup)
     return config, "--check" if commands else "detected"
 
 
@@ -160,10 +160,12 @@ def discover_checks(catalog: Catalog, commands: Sequence[str], env: Mapping[str,
     machine = Machine(python, has_pytest, env.get("PATH", ""), has_pip)
     detected = detect(root, machine, catalog.committed_files(root))
     if commands:
-        # A detected setup is wanted only by commands that use the tool which it sets up.
+        # A detected install or setup is wanted only by commands that use the tool which it sets up.
         tools = {str(check.run).split()[0] for check in detected.checks.values()}
         words = {"npm" if word == "npx" else word for command in commands for word in command.split()}
-        return Detected(_as_checks(commands), detected.setup if tools & words else None)
+        if tools & words:
+            return Detected(_as_checks(commands), detected.setup, install=detected.install)
+        return Detected(_as_checks(commands))
     if not detected.checks:
         raise HarnessError(
             ErrorCode.NO_CHECKS,

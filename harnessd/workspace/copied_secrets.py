@@ -33,11 +33,16 @@ def learn_matching(root: Path, patterns: Sequence[str]) -> None:
 
 def learn(paths: Iterable[Path]) -> None:
     """Learn from these files, and from those in these folders. Does blocking I/O."""
+    known_secrets.learn(in_files(paths))
+
+
+def in_files(paths: Iterable[Path]) -> Iterator[str]:
+    """Yield the secrets in these files, and in those in these folders. Does blocking I/O."""
     for path in islice(paths, _MAX_FILES):
         for file in islice(_files_at(path), _MAX_FILES):
             with suppress(OSError):
                 if file.is_file() and file.stat().st_size <= _MAX_FILE_BYTES:
-                    known_secrets.learn(secrets_in(user_text.read(file, errors="replace")))
+                    yield from secrets_in(user_text.read(file, errors="replace"))
 
 
 def secrets_in(text: str) -> list[str]:

@@ -77,6 +77,14 @@ class Folders:
         name = f"{_short_name(git_dir)}-learning"
         return self.work / "checkouts" / name, self.caches / f"{name}-home"
 
+    def checkout_for_install(self, git_dir: Path) -> Path:
+        """Return a new path at which to make an install. No other checkout's is longer, so any fits in its place."""
+        return self.work / "checkouts" / f"{_short_name(git_dir)}-install-{secrets.token_hex(6)}"
+
+    def installs(self, git_dir: Path) -> Path:
+        """Return the folder of a repository's kept installs."""
+        return self.caches / f"{_short_name(git_dir)}-installs"
+
     def checkout_apart(self, git_dir: Path, lane: int) -> tuple[Path, Path]:
         """Return the checkout and the home in which a lane runs a hidden check that has files."""
         name = f"{_short_name(git_dir)}-{lane}-apart"

@@ -9,7 +9,9 @@ from typing import Protocol
 from anyio import to_thread
 
 from harnessd.clock import Clock
+from harnessd.config.project import Install
 from harnessd.config.settings import SettingsFile
+from harnessd.config.values import as_text
 from harnessd.execution import environment
 from harnessd.execution.children import Children
 from harnessd.execution.runtimes import Role, Runtime, RuntimeOpener
@@ -86,6 +88,8 @@ class WorkspaceMaker:
             slot_number = 2 * spec.slot + 1
             private_home = self.folders.lane_home(spec.checkout.git_dir, lane)
         env = environment.in_checkout(spec.client_env.env, folder, spec.client_env.checkouts)
+        if spec.config.install and folder != spec.checkout.root:
+            env |= _without_hard_links(spec.config.install)
         approved = await self.listener.approved_hosts(spec.checkout.git_dir)
         withheld = []
         # A person's own checks run where those files are.
@@ -155,3 +159,13 @@ class WorkspaceMaker:
             on_log_write=self.on_log_write,
             on_child_finished=report_child,
         )
+
+
+def _without_hard_links(install: Install) -> dict[str, str]:
+    """Return the variables that make uv and pnpm copy from their stores. To edit a hard link would alter those."""
+    variables = {"UV_LINK_MODE": "copy"}
+    # npm would complain of them.
+    if "pnpm" in as_text(install.run):
+        for program in ("npm", "pnpm"):
+            variables[f"{program}_config_package_import_method"] = "clone-or-copy"
+    return variables

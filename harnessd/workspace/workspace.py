@@ -47,7 +47,7 @@ from harnessd.workspace.walls import wall_for
 QUOTED_OUTPUT_CHARS = 1200
 _KEPT_ERROR_BYTES = 4000
 _FIX_SETUP = (
-    "Fix what it needs, or `setup` in harness.toml. If the run's own change broke it, use `hctl revise`."
+    "Fix what it needs, or `{}` in harness.toml. If the run's own change broke it, use `hctl revise`."
 )
 
 
@@ -185,20 +185,24 @@ class Workspace:
             with anyio.CancelScope(shield=True):
                 await to_thread.run_sync(folder.cleanup)
 
-    async def run_setup(self, setup: values.Command, timeout: values.Duration) -> FinishedCommand:
-        """Run the project's `setup` once. `preparation.set_up` is what judges it."""
-        return await self.run_logged("setup", setup, timeout, self.path, Access(installs=True))
+    async def run_setup(
+        self, name: str, command: values.Command, timeout: values.Duration
+    ) -> FinishedCommand:
+        """Run the project's `install` or `setup` once. preparation.py is what judges it."""
+        return await self.run_logged(name, command, timeout, self.path, Access(installs=True))
 
-    def describe_failed_setup(self, setup: values.Command, finished: FinishedCommand) -> HarnessError:
-        """Make the error for a `setup` that has failed, with its fix. Does blocking I/O."""
-        failure = _describe_failure("Setup", setup, finished)
+    def describe_failed_setup(
+        self, name: str, command: values.Command, finished: FinishedCommand
+    ) -> HarnessError:
+        """Make the error for an `install` or a `setup` that has failed, with its fix. Does blocking I/O."""
+        failure = _describe_failure(name.title(), command, finished)
         if finished.report.excess:
             return HarnessError(ErrorCode.BLOCKED, failure, finished.report.excess[1])
         refusals = [each for each in finished.report.refusals_behind(finished.output) if each.key != NETWORK]
         if refusals:
             return SandboxRefused(failure, refusals)
         fix = symptoms.fix_for_setting(finished.status, finished.output, self.path)
-        return HarnessError(ErrorCode.BLOCKED, failure, fix or _FIX_SETUP)
+        return HarnessError(ErrorCode.BLOCKED, failure, fix or _FIX_SETUP.format(name))
 
     async def tear_down(self, teardown: values.Command, timeout: values.Duration) -> str | None:
         """Run the project's `teardown`, and return what went wrong, if anything did."""

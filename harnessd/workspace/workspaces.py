@@ -2,8 +2,8 @@
 
 There are three sorts:
 
-- A *clean checkout* is made for one round of checks, prepared with the project's caches, copied files and `setup`,
-  and removed afterwards. `_prepare_clean_checkout` is the one place that prepares it. A hidden check that has
+- A *clean checkout* is made for one round of checks, prepared with the project's caches, copied files, install and
+  `setup`, and removed afterwards. `_prepare_clean_checkout` is the one place that prepares it. A hidden check that has
   `files` gets a second one, apart from the others.
 - A *read-only checkout* holds the tracked files alone, for an agent that only reads.
 - `in_folder` gives a workspace in a checkout that someone else keeps: a run's worktree, or the user's own.
@@ -33,6 +33,7 @@ from harnessd.work.waiting import Lanes
 from harnessd.workspace import caches, copied_files, preparation, private_git
 from harnessd.workspace.checks import run_check
 from harnessd.workspace.client_env import ClientEnv
+from harnessd.workspace.installs.installer import Installer
 from harnessd.workspace.maker import WorkspaceMaker
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.teardowns import Teardowns
@@ -48,6 +49,10 @@ class Workspaces(WorkspaceMaker):
     @cached_property
     def teardowns(self) -> Teardowns:
         return Teardowns(self)
+
+    @cached_property
+    def installer(self) -> Installer:
+        return Installer(self, self.teardowns)
 
     @property
     def waiting_for_slot(self) -> str:
@@ -142,13 +147,15 @@ class Workspaces(WorkspaceMaker):
             folder = self.folders.checkout(spec.checkout.git_dir, lane)
             workspace = await self.in_folder(spec, folder, lane, log_prefix)
             cache = caches.BuildCache(self.folders.cache(spec.checkout.git_dir, lane), folder)
+            installed = AsyncExitStack()
             try:
-                workspace = await self._prepare_clean_checkout(spec, workspace, commit, cache)
+                workspace = await self._prepare_clean_checkout(spec, workspace, commit, cache, installed)
                 yield replace(workspace, apart=partial(self._checkout_apart, spec, commit, lane, log_prefix))
             finally:
                 with anyio.CancelScope(shield=True):
                     await self.teardowns.run(folder, workspace.env)
                     await to_thread.run_sync(cache.put_away)
+                    await installed.aclose()
                     await self.teardowns.release(folder, workspace.env)
 
     @asynccontextmanager
@@ -168,9 +175,10 @@ class Workspaces(WorkspaceMaker):
         root = spec.checkout.root
         find = partial(checkouts.to_copy, self.project_git(spec), root, spec.base)
         placed: list[str] = []
+        installed = AsyncExitStack()
         try:
             await to_thread.run_sync(checkouts.delete, home)
-            workspace = await self._prepare_clean_checkout(spec, workspace, commit, None)
+            workspace = await self._prepare_clean_checkout(spec, workspace, commit, None, installed)
             checks = spec.config.checks
             needs = schedule.with_needs(checks, filter(checks.__contains__, check.needs))
             for name in schedule.in_order(checks, needs, {}):
@@ -190,18 +198,28 @@ class Workspaces(WorkspaceMaker):
             with anyio.CancelScope(shield=True):
                 await to_thread.run_sync(copied_files.take_out, folder, placed)
                 await self.teardowns.run(folder, workspace.env)
+                await installed.aclose()
                 await self.teardowns.release(folder, workspace.env)
                 await to_thread.run_sync(checkouts.delete, home)
 
     async def _prepare_clean_checkout(
-        self, spec: WorkspaceSpec, workspace: Workspace, commit: str, cache: caches.BuildCache | None
+        self,
+        spec: WorkspaceSpec,
+        workspace: Workspace,
+        commit: str,
+        cache: caches.BuildCache | None,
+        installed: AsyncExitStack,
     ) -> Workspace:
-        """Give a clean checkout its tracked files, its caches and its copied files, and run `setup`."""
+        """Give a clean checkout its tracked files, its caches, its copied files and its install, and run `setup`.
+
+        The install is taken out again when `installed` is closed.
+        """
         git = await to_thread.run_sync(
             preparation.check_out, self, self.teardowns, spec, workspace, commit, cache
         )
+        await installed.enter_async_context(self.installer.in_clean_checkout(spec, workspace, commit))
         await preparation.set_up(self, self.teardowns, spec, workspace)
-        is_pristine = not spec.config.setup
+        is_pristine = not spec.config.setup and not spec.config.install
 
         def restore() -> None:
             # Setup or a formatter may have changed tracked files, and then another tree would be tested.

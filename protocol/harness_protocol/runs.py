@@ -282,6 +282,7 @@ class Plan(Struct, kw_only=True):
     workflow: str
     mode: str
     route: list[RouteStep]
+    install: str | None = None
     setup: str | None
     copy: list[str]
     checks: list[CheckSummary]

@@ -182,14 +182,15 @@ VENV = "python3 -m venv .venv && .venv/bin/pip install -q pytest"
 def test_checks_and_setup_are_detected(world, files, has_pytest, checks, setup):
     world.write(files)
     found = detect(world.repo, Machine("python3", lambda: has_pytest))
-    assert ({name: check.run for name, check in found.checks.items()}, found.setup) == (checks, setup)
+    prepared_by = " && ".join(filter(None, [found.install and found.install.run, found.setup])) or None
+    assert ({name: check.run for name, check in found.checks.items()}, prepared_by) == (checks, setup)
 
 
 def test_of_two_lock_files_the_one_whose_program_is_installed_counts(tmp_path):
     for name in ("yarn.lock", "package-lock.json", "npm"):
         (tmp_path / name).touch(0o755)
     (tmp_path / "package.json").write_text('{"scripts": {"test": "mocha"}}')
-    assert detect(tmp_path, Machine("python3", lambda: True, str(tmp_path))).setup == "npm ci"
+    assert detect(tmp_path, Machine("python3", lambda: True, str(tmp_path))).install.run == "npm ci"
 
 
 MAKEFILE = {"Makefile": "test:\n\tgrep -q fixed value.txt\n", "value.txt": "broken\n"}

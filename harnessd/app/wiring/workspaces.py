@@ -16,6 +16,7 @@ from harnessd.runs.phases.run_workspaces import WorkspaceRecorder
 from harnessd.runs.state.activity import RunActivity
 from harnessd.work.pools import Pool
 from harnessd.workspace.client_env import ClientEnvStore
+from harnessd.workspace.installs import kept
 from harnessd.workspace.workspaces import Workspaces
 
 
@@ -43,7 +44,10 @@ def wire(daemon: Daemon) -> Feature:
     daemon.add(workspaces)
     daemon.add(OneShotTurns(daemon.store, workspaces, daemon.agents, daemon.settings_file))
     recall_secrets = partial(to_thread.run_sync, recovery.recall_secrets, daemon.store, folders, env_store)
-    return Feature(recovery_steps=[recall_secrets])
+    recover_installs = partial(to_thread.run_sync, kept.recover, folders)
+    return Feature(
+        recovery_steps=[recall_secrets, recover_installs], tasks=[workspaces.installer.keep_spares]
+    )
 
 
 def further_slots(daemon: Daemon, name: str, position: int) -> Pool:

@@ -1,7 +1,7 @@
 """Works out a project's checks and setup from its files, for `hctl init` and for runs with no harness.toml.
 
 The checks must cover the whole folder. So each ecosystem's module finds all of its projects, in subfolders
-too, and this module gives their checks names and joins their setups.
+too, and this module gives their checks names and joins their installs and setups.
 """
 
 import re
@@ -13,7 +13,8 @@ from msgspec import UNSET, structs
 from harnessd.config.detection import dotnet, go, jvm, linters, node, python, ruby, rust
 from harnessd.config.detection.findings import JUST_RECIPE, JUSTFILES, Detected, Machine, one_check, text_of
 from harnessd.config.detection.layout import Layout, is_side_folder
-from harnessd.config.values import in_folder
+from harnessd.config.project import Install
+from harnessd.config.values import as_text, in_folder
 
 __all__ = ["Detected", "Machine", "detect", "nearest_project"]
 
@@ -91,7 +92,7 @@ def nearest_project(folders: Sequence[Path]) -> Path | None:
 
 
 def _add_project(found: Detected, project: Detected, folder: str, prefix: str) -> None:
-    """Add a project's checks, setup and caches to `found`. The project's paths are relative to `folder`."""
+    """Add a project's checks, install, setup and caches to `found`. The project's paths are relative to `folder`."""
     names: dict[str, str] = {}
     for name, check in project.checks.items():
         cwd = str(Path(folder, check.cwd))
@@ -99,6 +100,16 @@ def _add_project(found: Detected, project: Detected, folder: str, prefix: str) -
         found.checks[names[name]] = structs.replace(check, cwd=cwd)
     for name, check in project.checks.items():
         found.checks[names[name]].needs = [names[needed] for needed in check.needs]
+    if project.install:
+        run = as_text(project.install.run)
+        if folder != ".":
+            run = f"({in_folder(folder, run)})"
+        inputs = project.install.inputs
+        if found.install:
+            run = f"{as_text(found.install.run)} && {run}"
+            inputs = list(dict.fromkeys([*found.install.inputs, *inputs]))
+        # The patterns are names, which match in any folder.
+        found.install = Install(run=run, inputs=inputs)
     if project.setup:
         setup = project.setup if folder == "." else f"({in_folder(folder, project.setup)})"
         found.setup = f"{found.setup} && {setup}" if found.setup else setup

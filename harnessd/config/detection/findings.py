@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from harness_protocol import user_text
-from harnessd.config.project import Check
+from harnessd.config.project import Check, Install
 
 JUSTFILES = ("justfile", "Justfile", ".justfile")
 # A recipe's name, what it needs, and its lines.
@@ -20,7 +20,7 @@ _MAX_GLOB_CHARS = 500
 
 @dataclass
 class Detected:
-    """The checks, setup and caches of one project, or of all that were found.
+    """The checks, install, setup and caches of one project, or of all that were found.
 
     Within one project, a check for a member of its workspace is named `tests:FOLDER`.
     """
@@ -28,6 +28,7 @@ class Detected:
     checks: dict[str, Check] = field(default_factory=dict)
     setup: str | None = None
     caches: list[str] = field(default_factory=list)
+    install: Install | UnsetType = UNSET
 
     @property
     def has_tests(self) -> bool:
@@ -44,9 +45,17 @@ class Machine:
     has_pip: Callable[[], bool] = lambda: False
 
 
-def one_check(command: str, setup: str | None = None, *, allow_no_tests: bool = False) -> Detected:
+def one_check(
+    command: str,
+    setup: str | None = None,
+    *,
+    install: Install | UnsetType = UNSET,
+    allow_no_tests: bool = False,
+) -> Detected:
     """Describe a project whose only check is `tests`."""
-    return Detected({"tests": Check(run=command, allow_no_tests=allow_no_tests or UNSET)}, setup)
+    return Detected(
+        {"tests": Check(run=command, allow_no_tests=allow_no_tests or UNSET)}, setup, install=install
+    )
 
 
 def text_of(path: Path) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from harnessd.config.detection import linters
 from harnessd.config.detection.findings import Detected, one_check, text_of
 from harnessd.config.detection.layout import Layout
+from harnessd.config.project import Install
 
 
 def detect(layout: Layout) -> dict[str, Detected]:
@@ -27,8 +28,9 @@ def detect(layout: Layout) -> dict[str, Detected]:
             continue
         workspace = next((each for each in (module, *module.parents) if each in workspaces), None)
         variables = "GOWORK=off " if workspace and module not in workspaces[workspace] else ""
-        setup = f"{variables}go mod download" if _needs_downloads(module, workspace) else None
-        found[folder] = one_check(f"{variables}go test ./...", setup, allow_no_tests=module not in tested)
+        found[folder] = one_check(f"{variables}go test ./...", allow_no_tests=module not in tested)
+        if _needs_downloads(module, workspace):
+            found[folder].install = Install(run=f"{variables}go mod download", inputs=["go.mod", "go.sum"])
         linters.add(found[folder], linters.GO, module, layout.root)
     return found
 
@@ -39,7 +41,7 @@ def is_member(workspace: Path, folder: Path) -> bool:
 
 
 def _needs_downloads(module: Path, workspace: Path | None) -> bool:
-    """Whether a module has dependencies that are not vendored. A sandbox learns their hosts from `setup`."""
+    """Whether a module has dependencies that are not vendored. A sandbox learns their hosts from the install."""
     is_vendored = any((folder / "vendor/modules.txt").is_file() for folder in (module, workspace or module))
     return bool(text_of(module / "go.sum").strip()) and not is_vendored
 

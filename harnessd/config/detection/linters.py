@@ -102,7 +102,7 @@ def add(project: Detected, linters: tuple[Linter, ...], folder: Path, root: Path
 
 def add_for_python(project: Detected, folder: Path, root: Path) -> None:
     """Give a Python project its linters, from its own environment if it has one, and otherwise from the PATH."""
-    setup = project.setup or ""
+    install = str(project.install.run) if project.install else ""
     locked = text_of(folder / "uv.lock") + text_of(folder / "poetry.lock")
     groups = table(manifest(folder / "pyproject.toml", bounded_toml.loads), "dependency-groups")
     to_install = []
@@ -112,19 +112,21 @@ def add_for_python(project: Detected, folder: Path, root: Path) -> None:
         if program == "mypy" and _mypy_has_targets(folder):
             command = program
         is_locked = f'name = "{program}"' in locked
-        if is_locked and setup.startswith("uv "):
+        if is_locked and install.startswith("uv "):
             holders = [name for name in groups if re.search(rf"'{program}\b", str(groups[name]))]
             option = "" if "dev" in holders or not holders else f"--group {shlex.quote(holders[0])} "
             command = f"uv run {option}{command}"
-        elif is_locked and "poetry install" in setup:
+        elif is_locked and "poetry install" in install:
             command = f".venv/bin/{command}"
-        elif ".venv/bin/pip install" in setup:
+        elif ".venv/bin/pip install" in install:
             command = f".venv/bin/{command}"
             to_install.append(program)
         project.checks[linter.name] = as_check(command)
-    if to_install:
+    if project.install and to_install:
         programs = " ".join(dict.fromkeys(to_install))
-        project.setup = setup.replace(".venv/bin/pip install -q", f".venv/bin/pip install -q {programs}", 1)
+        project.install.run = install.replace(
+            ".venv/bin/pip install -q", f".venv/bin/pip install -q {programs}", 1
+        )
 
 
 def _mypy_has_targets(folder: Path) -> bool:

@@ -19,7 +19,7 @@ from harnessd.config.detection.findings import (
     workspace_members,
 )
 from harnessd.config.detection.layout import Layout
-from harnessd.config.project import JUNIT_MARK, Check
+from harnessd.config.project import JUNIT_MARK, Check, Install
 
 _NPM_PLACEHOLDER = "no test specified"
 # The package manager and its install command, by the file that shows which is in use.
@@ -124,7 +124,11 @@ def _detect_project(
         checks["build"] = Check(run=build)
         for name, check in (checks | tests).items():
             check.needs = ["build"] if name not in ("build", "lint") else []
-    return Detected(checks | tests, install)
+    found = Detected(checks | tests)
+    if install:
+        locks = [name for name in _INSTALLS if (root / name).is_file()]
+        found.install = Install(run=install, inputs=[*locks, "package.json"])
+    return found
 
 
 def _workspace_tests(

@@ -20,7 +20,7 @@ from harnessd.config.detection.findings import (
     workspace_members,
 )
 from harnessd.config.detection.layout import Layout, is_side_folder
-from harnessd.config.project import JUNIT_MARK, Check
+from harnessd.config.project import JUNIT_MARK, Check, Install
 
 MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 
@@ -59,7 +59,7 @@ def detect(layout: Layout, machine: Machine, *, has_other_tests: bool) -> dict[s
             continue
         shared = _detect_uv(workspace, _pyproject(workspace), options)
         member = str(folder.relative_to(workspace))
-        project = found.setdefault(str(workspace.relative_to(root)), Detected(setup=shared.setup))
+        project = found.setdefault(str(workspace.relative_to(root)), Detected(install=shared.install))
         project.checks[f"tests:{member}"] = Check(run=shared.checks["tests"].run, cwd=member)
     for name, project in found.items():
         linters.add_for_python(project, root / name, root)
@@ -116,22 +116,25 @@ def _collection_options(folder: Path, files: list[Path], inner_projects: list[Pa
 
 
 def _detect_project(root: Path, machine: Machine, test_files: list[Path], options: str) -> Detected:
-    """Choose one project's test command and setup. `options` are for pytest."""
+    """Choose one project's test command, and its install or setup. `options` are for pytest."""
     pyproject = _pyproject(root)
     if (root / "uv.lock").is_file():
         return _detect_uv(root, pyproject, options)
     if (root / "poetry.lock").is_file() or table(pyproject, "tool", "poetry", "dependencies"):
         groups = table(pyproject, "tool", "poetry", "group")
         wanted = [name for name in _TEST_EXTRAS if table(groups, name).get("optional")]
-        setup = f"{_POETRY} install --all-extras" + "".join(f" --with {name}" for name in wanted)
-        return one_check(f".venv/bin/python {_PYTEST}{options}", setup)
+        run = f"{_POETRY} install --all-extras" + "".join(f" --with {name}" for name in wanted)
+        return one_check(
+            f".venv/bin/python {_PYTEST}{options}",
+            install=Install(run=run, inputs=["poetry.lock", "pyproject.toml"]),
+        )
 
     if _configures_tox(root):
         if shutil.which("tox", path=machine.path):
             return one_check("tox -e py", "tox -e py --notest")
         if not test_files or not machine.has_pytest():
-            install = f"{machine.python} -m venv .venv && .venv/bin/pip install -q tox"
-            return one_check(".venv/bin/tox -e py", f"{install} && .venv/bin/tox -e py --notest")
+            tox = Install(run=f"{machine.python} -m venv .venv && .venv/bin/pip install -q tox", inputs=[])
+            return one_check(".venv/bin/tox -e py", ".venv/bin/tox -e py --notest", install=tox)
 
     if not any(root.glob("*/pyvenv.cfg")):
         has_src_layout = any(root.glob("src/*/*.py")) or any(root.glob("src/*.py"))
@@ -151,11 +154,10 @@ def _detect_project(root: Path, machine: Machine, test_files: list[Path], option
                 command = f"PYTHONPATH=src:$PYTHONPATH {command}"
             return one_check(command)
     # The user's own environment holds the user's code, so each checkout gets one of its own.
-    install = " ".join(["pytest", *_pip_requirements(root, pyproject)])
-    return one_check(
-        f".venv/bin/python {_PYTEST}{options}",
-        f"{machine.python} -m venv .venv && .venv/bin/pip install -q {install}",
-    )
+    packages = " ".join(["pytest", *_pip_requirements(root, pyproject)])
+    run = f"{machine.python} -m venv .venv && .venv/bin/pip install -q {packages}"
+    inputs = ["pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt"]
+    return one_check(f".venv/bin/python {_PYTEST}{options}", install=Install(run=run, inputs=inputs))
 
 
 def _detect_conda(root: Path, machine: Machine, pytest: str) -> Detected | None:
@@ -199,7 +201,8 @@ def _detect_uv(root: Path, pyproject: dict[str, Any], pytest_options: str) -> De
     if "pytest" not in str(groups.get("dev")):
         options += [f"--group {shlex.quote(name)}" for name in groups if "pytest" in str(groups[name])][:1]
     runner = "uv run" if 'name = "pytest"' in text_of(root / "uv.lock") else "uv run --with pytest"
-    return one_check(f"{runner} python {_PYTEST}{pytest_options}", " ".join(["uv sync --locked", *options]))
+    install = Install(run=" ".join(["uv sync --locked", *options]), inputs=["uv.lock", "pyproject.toml"])
+    return one_check(f"{runner} python {_PYTEST}{pytest_options}", install=install)
 
 
 def _pytest_settings(root: Path) -> str:

@@ -7,6 +7,7 @@ from harness_protocol import bounded_toml
 from harnessd.config.detection import linters
 from harnessd.config.detection.findings import Detected, manifest, one_check, table, text_of, texts
 from harnessd.config.detection.layout import Layout
+from harnessd.config.project import Install
 
 _TEST = re.compile(r"#\[(?:\w+::)*\w*test\b|^[ \t]*//[/!] ?```", re.MULTILINE)
 _DEPENDENCIES = ("dependencies", "dev-dependencies", "build-dependencies")
@@ -29,8 +30,9 @@ def detect(layout: Layout) -> dict[str, Detected]:
             continue
         # Without the option, a workspace tests only its root package or its `default-members`.
         command = "cargo test --workspace" if folder in workspaces else "cargo test"
-        setup = "cargo fetch" if _needs_downloads(layout, name) else None
-        found[name] = one_check(command, setup, allow_no_tests=not has_tests)
+        found[name] = one_check(command, allow_no_tests=not has_tests)
+        if _needs_downloads(layout, name):
+            found[name].install = Install(run="cargo fetch", inputs=["Cargo.lock", "Cargo.toml"])
         found[name].caches = ["target"]
         linters.add(found[name], linters.RUST, folder, root)
     return found
@@ -50,7 +52,7 @@ def is_member(workspace: Path, folder: Path) -> bool:
 
 
 def _needs_downloads(layout: Layout, folder: str) -> bool:
-    """Whether any package under a folder has a dependency from elsewhere. A sandbox learns its hosts from `setup`."""
+    """Whether any package under a folder has a dependency from elsewhere. The install teaches a sandbox its hosts."""
     for path in layout.files("Cargo.toml", under=folder):
         package = manifest(layout.root / path, bounded_toml.loads)
         owners = [package, table(package, "workspace"), *table(package, "target").values()]

@@ -58,6 +58,13 @@ def write_configs(private_home: Path, files: Mapping[PurePath, bytes | None], ch
         _link(top, _CONFIGS_EDITION.name, edition)
 
 
+def furnished_at_ns(private_home: Path) -> int:
+    """Return when a home was last given its configs, by the clock of its files' change times, or 0 if it never was."""
+    with suppress(FileNotFoundError):
+        return (private_home / _CONFIGS_EDITION).lstat().st_ctime_ns
+    return 0
+
+
 def copy_in(private_home: Path, originals: Mapping[PurePath, Path]) -> None:
     """Copy files into a private home. One that cannot be copied is left out."""
     for relative, original in originals.items():

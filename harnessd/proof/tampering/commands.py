@@ -41,11 +41,13 @@ class Invoked:
 
 
 def invoked_by(config: ProjectConfig, read: ReadFile) -> Invoked:
-    """Follow the checks, `setup` and `teardown` into the base's scripts."""
+    """Follow the checks, the install, `setup` and `teardown` into the base's scripts."""
     commands = [
         (check.cwd, as_text(check.run)) for check in (*config.checks.values(), *config.production.values())
     ]
     commands += [(".", as_text(command)) for command in (config.setup, config.teardown) if command]
+    if config.install:
+        commands.append((".", as_text(config.install.run)))
     seen = set(commands)
     level = commands
     for _ in range(_MAX_SCRIPT_DEPTH):

@@ -309,6 +309,7 @@ def _plan(contract: Contract, start: StartPoint, warnings: list[str]) -> Plan:
             RouteStep(phase=name, kind=phases[name].kind, repair=phases[name].repair)
             for name in contract.workflow.route
         ],
+        install=redact(as_text(config.install.run)) if config.install else None,
         setup=redact(as_text(config.setup)) if config.setup else None,
         copy=config.copy,
         checks=summarize_checks(contract.all_checks),

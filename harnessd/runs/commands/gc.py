@@ -17,6 +17,7 @@ from harnessd.work.pools import Pool
 from harnessd.workflow import states
 from harnessd.workspace import caches
 from harnessd.workspace.folders import Folders
+from harnessd.workspace.installs import kept
 
 
 async def collect_garbage(
@@ -47,8 +48,8 @@ async def collect_garbage(
 
 
 def _collect_caches(folders: Folders, dry_run: bool) -> int:
-    """Return the bytes that the unused caches held."""
-    total_bytes = 0
+    """Return the bytes that the unused caches and the spare installs held."""
+    total_bytes = kept.collect(folders, dry_run=dry_run)
     for cache in caches.unused(folders.caches):
         total_bytes += checkouts.size_bytes(cache)
         if not dry_run:

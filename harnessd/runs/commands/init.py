@@ -81,7 +81,12 @@ def _draft(catalog: Catalog, call: InitProject) -> ProjectConfig:
     found = discover_checks(catalog, call.checks, environment.for_run(call.env, catalog.root))
     hosts.validate(catalog.root / catalog.subfolder / FILE_NAME, "hosts", call.hosts)
     config = ProjectConfig(
-        checks=found.checks, setup=found.setup, caches=found.caches, hosts=call.hosts, pass_env=call.pass_env
+        checks=found.checks,
+        install=found.install,
+        setup=found.setup,
+        caches=found.caches,
+        hosts=call.hosts,
+        pass_env=call.pass_env,
     )
     for name in call.network:
         if name not in config.checks:

@@ -24,7 +24,8 @@ from harnessd.workspace.client_env import ClientEnv
 _MAX_RUNS_AT_ONCE = 32
 # The settings that decide what a run of the checks shows. Runs are checked together only if they agree on them.
 _CHECKING_SETTINGS = (
-    "checks", "setup", "setup_timeout", "teardown", "copy", "withheld", "pass_env", "hosts", "git_hooks",
+    "checks", "install", "setup", "setup_timeout", "teardown", "copy", "withheld", "pass_env", "hosts",
+    "git_hooks",
 )  # fmt: skip
 
 

@@ -199,7 +199,7 @@ def _project_to_consult(context: PhaseContext) -> Path | None:
 
 
 async def _prepare_worktree(context: PhaseContext, worktree: Worktree, workspace: Workspace) -> None:
-    """Make the worktree if need be, save an earlier agent phase's work, and run `setup` if it is due."""
+    """Make the worktree if need be, save an earlier agent phase's work, and install and run `setup` if due."""
     config = context.snapshot.contract.config
     await to_thread.run_sync(worktree.ensure, config)
     previous = context.snapshot.last_finished
@@ -207,15 +207,23 @@ async def _prepare_worktree(context: PhaseContext, worktree: Worktree, workspace
         await save_work(context.store, context.snapshot.run, worktree, f"Phase {previous.name}")
     await to_thread.run_sync(worktree.lend_to_children)
     was_torn_down = await context.workspaces.teardowns.ensure(context.spec, workspace)
-    if not config.setup:
+    if not config.setup and not config.install:
         return
+    installer = context.workspaces.installer
+    git = await to_thread.run_sync(lambda: worktree.git)
+    tree = await to_thread.run_sync(worktree.present_tree) if config.install else ""
+    must_install = await installer.is_due(context.spec, git, tree)
     # What setup made may depend on the slot, which can differ after a pause.
-    command = f"HARNESS_SLOT={workspace.env['HARNESS_SLOT']} {as_text(config.setup)}"
-    is_due = await to_thread.run_sync(partial(worktree.begin_setup, command, force=was_torn_down))
+    command = f"HARNESS_SLOT={workspace.env['HARNESS_SLOT']} {as_text(config.setup or '')}"
+    is_due = await to_thread.run_sync(
+        partial(worktree.begin_setup, command, force=was_torn_down or must_install)
+    )
     if not is_due:
         return
     succeeded = None
     try:
+        if must_install:
+            await installer.in_worktree(context.spec, workspace, git, tree)
         await preparation.set_up(context.workspaces, context.workspaces.teardowns, context.spec, workspace)
         succeeded = command
     except HarnessError as error:

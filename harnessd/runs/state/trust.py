@@ -18,6 +18,9 @@ _SETTINGS = ("setup", "teardown", "copy", "caches", "pass_env", "hosts", "protec
 def describe(db: Reader, git_dir: Path, config: ProjectConfig) -> Trust:
     """What a person would be trusting, its digest, and whether they have."""
     settings = {name: getattr(config, name) for name in _SETTINGS if getattr(config, name)}
+    if config.install:
+        settings["install"] = config.install.run
+        settings["install inputs"] = config.install.inputs
     if config.git_hooks is not UNSET:
         settings["git_hooks"] = config.git_hooks
     terms = [f"{name}: {as_text(value)}" for name, value in settings.items()]

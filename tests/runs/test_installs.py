@@ -1,0 +1,92 @@
+"""[install]: run once, copied to each checkout, and never shared once an agent has had a hand in it."""
+
+import pytest
+
+from harnessd.workspace.installs.fit import fits
+from tests.support import sandboxes
+from tests.support.world import CHECK, FIX, toml
+
+# It makes what installers make: a script with an absolute path, an absolute link, a hard link into a store, and a
+# file in the home.
+INSTALL = """\
+set -e
+mkdir -p deps "$HOME/.tool" "$HOME/.npm"
+cat deps.lock > "$HOME/.npm/lib"
+ln -f "$HOME/.npm/lib" deps/lib 2>/dev/null || cp "$HOME/.npm/lib" deps/lib
+printf '#!/bin/sh\\ncat %s/value.txt\\n' "$PWD" > deps/show && chmod +x deps/show
+ln -sf "$PWD/value.txt" deps/link
+cat src/* > deps/built
+echo browser > "$HOME/.tool/browser"
+"""
+# The checkout has its own tree's install, and nothing that was written in another.
+IS_PRISTINE = (
+    'cmp deps/lib deps.lock && cat src/* | cmp - deps/built && [ "$(deps/show)" = "$(cat value.txt)" ]'
+    ' && [ "$(readlink deps/link)" = "$PWD/value.txt" ] && [ ! -e deps/extra ]'
+    ' && [ -z "$(find deps -type f -links +1)" ] && grep -qx browser "$HOME/.tool/browser"'
+)
+SPOIL = "echo spoiled | tee deps/lib deps/extra"
+
+
+def project(world, agent, install=INSTALL, settings=""):
+    table = f'{settings}\n[install]\nrun = {toml(install)}\ninputs = ["deps.lock"]\n'
+    files = {"deps.lock": "one\n", "src/a": "a\n", ".gitignore": "deps\n.env\n"}
+    return world.project(agent, f"{IS_PRISTINE} && {SPOIL} && {{ {CHECK}; }}", table, files=files)
+
+
+def installs(world, run):
+    children = [event["payload"] for event in world.events(run["id"]) if event["type"] == "child.finished"]
+    return len([child for child in children if child["name"].endswith("install")])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("runtime", ["process", "bubblewrap"])
+def test_one_install_serves_every_checkout_until_what_it_read_changes(world, runtime):
+    if runtime != "process":
+        sandboxes.require(runtime)
+        world.confined()
+    project(world, f"{IS_PRISTINE} && {SPOIL} && {FIX}")
+    first = world.run()
+    assert (first["state"], installs(world, first)) == ("READY_FOR_QA", 1)
+
+    for change in ("echo two > deps.lock", "echo b > src/b"):
+        world.agent(f"{IS_PRISTINE} && {change} && {FIX}")
+        run = world.run()
+        assert (run["state"], installs(world, run)) == ("READY_FOR_QA", 1), (
+            "its checks install for themselves"
+        )
+
+    world.kill_daemon()
+    world.commit({"notes.md": "A later commit of the user's\n"})
+    world.agent(f"{IS_PRISTINE} && {FIX}")
+    last = world.run()
+    world.hctl("merge", last["id"])
+    assert installs(world, last) == 0
+    assert world.git("show", "--name-only", "--format=", "HEAD") == "value.txt"
+
+
+@pytest.mark.thorough
+def test_an_install_that_holds_a_copied_secret_is_not_kept(world):
+    secret = "kq7Zp2Lw9Xv4Rt8Bn3Ym"
+    project(world, FIX, f"{INSTALL}cat .env > deps/settings", 'copy = [".env"]')
+    world.write({".env": f"API_TOKEN={secret}\n"})
+    assert world.run()["state"] == "READY_FOR_QA"
+    assert world.files_holding(secret) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "is_new", "is_fitting"),
+    [
+        ("app/main.py", False, True),
+        ("app/more.py", True, True),
+        ("web/src/more.ts", True, True),
+        ("other/package.json", True, False),
+        ("README.md", False, False),
+        ("native/deep/more.h", True, False),
+        ("web/.npmrc", True, False),
+        ("web/node_modules/x/index.js", True, False),
+        ("web", True, False),
+    ],
+)
+def test_an_install_fits_a_tree_unless_the_change_can_alter_it(path, is_new, is_fitting):
+    read = ["web/package.json", "web/LICENSE", "README.md", "native/fast.c"]
+    assert fits([path], [path] if is_new else [], ["package.json"], read, ["web/node_modules"]) == is_fitting
