@@ -331,7 +331,10 @@ class _Recall:
             return
         # Most of what users type at length is about the task at hand, as what agents write is.
         has_a_head_start = passages.is_the_users(hit) and (
-            passages.is_terse(hit) or self._prompt.asks_a_fact or any(map(kinds.prescribes, read(passage)))
+            hit.said_as is None
+            or passages.is_terse(hit)
+            or self._prompt.asks_a_fact
+            or any(map(kinds.prescribes, read(passage)))
         )
         if not self._relevance.is_beyond_chance(hit, passage, is_the_users=has_a_head_start):
             raise _LeftOut("it may match by chance")
