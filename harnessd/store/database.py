@@ -5,7 +5,7 @@ import logging
 import queue
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -27,6 +27,9 @@ _READERS = 4
 # A commit of this many writes counts as a flood, for this long.
 _FLOOD_WRITES = 8
 _FLOOD_S = 0.1
+_PAGES_FREED_AT_ONCE = 1000
+# Each waits half a second for readers.
+_MAX_HINDERED_STEPS = 20
 _DAEMON = Origin()
 _log = logging.getLogger(__name__)
 
@@ -54,6 +57,7 @@ class Store:
         self.on_displaced: Callable[[], object] = lambda: None
         self._listeners: dict[type, list[Callable[[Any], None]]] = {}
         self._reading = anyio.CapacityLimiter(_READERS)
+        self._maintaining = anyio.Lock()
         self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
         self._commit_seconds = Histogram(
             "harnessd_commit_seconds", "Time of a group commit.", buckets=LATENCY_BUCKETS_S, registry=registry
@@ -143,25 +147,38 @@ class Store:
     async def shrink(self) -> int:
         """Return unused pages and the WAL to the disk. The result is the number of bytes freed."""
 
-        def vacuum(db: Transaction) -> int:
-            before = self._file_bytes("") + self._file_bytes("-wal")
-            db.script("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
-            return max(0, before - self._file_bytes("") - self._file_bytes("-wal"))
+        def vacuum_some(db: Transaction) -> None:
+            db.script(f"PRAGMA incremental_vacuum({_PAGES_FREED_AT_ONCE})")
 
-        return await self._submit(vacuum, _DAEMON, is_maintenance=True)
+        before = self.file_bytes()
+        # A scrub must be the only one to empty the WAL.
+        async with self._maintaining:
+            sql = "PRAGMA freelist_count"
+            for _ in range(await self.read(lambda db: db.value(sql)) // _PAGES_FREED_AT_ONCE + 1):
+                await self._maintain(vacuum_some)
+            await self._maintain(lambda _: self._writer.empty_wal())
+        return max(0, before - self.file_bytes())
 
     async def scrub(self) -> None:
-        """Leave no copy of a deleted row in the database or its WAL. Writes wait while the file is rewritten."""
+        """Leave no copy of a deleted row in the database or its WAL. Other writes go on between its steps."""
+        await self.shrink()
+        scrubber = self._writer.scrubber
+        async with self._maintaining:
+            try:
+                await self._maintain(lambda _: scrubber.begin())
+                hindered = 0
+                while not (is_done := await self._maintain(lambda _: scrubber.step())):
+                    hindered = hindered + 1 if is_done is None else 0
+                    if hindered == _MAX_HINDERED_STEPS:
+                        raise HarnessError(
+                            ErrorCode.BUSY, "A reader keeps the WAL in use.", "Try again.", retry_after_s=1
+                        )
+            finally:
+                with anyio.CancelScope(shield=True), suppress(HarnessError):
+                    await self._maintain(lambda _: scrubber.end())
 
-        # secure_delete would miss the copies that SQLite leaves behind when it moves rows between pages.
-        def rewrite(db: Transaction) -> None:
-            db.script("PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY")
-            if db.value("PRAGMA wal_checkpoint(TRUNCATE)"):
-                raise HarnessError(
-                    ErrorCode.BUSY, "A reader keeps the WAL in use.", "Try again.", retry_after_s=1
-                )
-
-        await self._submit(rewrite, _DAEMON, is_maintenance=True)
+    async def _maintain(self, function: Callable[[Transaction], T]) -> T:
+        return await self._submit(function, _DAEMON, is_maintenance=True)
 
     def back_up(self, path: Path) -> Backup:
         """Write a verified copy of the database. Does blocking I/O."""
@@ -224,6 +241,10 @@ class Store:
         finally:
             connection.rollback()
             self._idle_readers.put(connection)
+
+    def file_bytes(self) -> int:
+        """The size of the database and its WAL."""
+        return self._file_bytes("") + self._file_bytes("-wal")
 
     def _file_bytes(self, suffix: str) -> int:
         try:

@@ -31,16 +31,18 @@ class WalTrimmer:
         with suppress(OSError, sqlite3.Error):
             if os.stat(self._path).st_size > LIMIT_BYTES and time.monotonic() >= self._paused_until:
                 is_tried = True
-                self._truncate()
+                self._paused_until = time.monotonic() + _PAUSE_S
+                if empty(self._connection):
+                    self._paused_until = 0
         return is_tried
 
-    def _truncate(self) -> None:
-        execute = self._connection.execute
-        [usual_ms] = execute("PRAGMA busy_timeout").fetchone()
-        self._paused_until = time.monotonic() + _PAUSE_S
-        execute(f"PRAGMA busy_timeout = {_WAIT_MS}")
-        try:
-            if not execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()["busy"]:
-                self._paused_until = 0
-        finally:
-            execute(f"PRAGMA busy_timeout = {usual_ms}")
+
+def empty(connection: sqlite3.Connection) -> bool:
+    """Fold the WAL into the database and truncate it. False if readers still use it after a short wait."""
+    [usual_ms] = connection.execute("PRAGMA busy_timeout").fetchone()
+    connection.execute(f"PRAGMA busy_timeout = {_WAIT_MS}")
+    try:
+        is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {usual_ms}")
+    return not is_busy

@@ -28,6 +28,8 @@ from harnessd import crash_points
 from harnessd.clock import Clock
 from harnessd.store import backups, damage, wal
 from harnessd.store.file_guard import FileGuard
+from harnessd.store.page_leftovers import UnexpectedPage
+from harnessd.store.scrubbing import Scrubber
 from harnessd.store.transaction import Origin, Subscriptions, Transaction
 
 _MAX_WAITING_WRITES = 10_000
@@ -49,7 +51,7 @@ class QueuedWrite:
     origin: Origin
     on_done: Callable[["QueuedWrite"], None]
     item: object = None
-    # Maintenance, such as VACUUM, runs outside a transaction, since SQLite refuses it inside one.
+    # Maintenance, such as a checkpoint, runs outside a transaction, since SQLite refuses it inside one.
     is_maintenance: bool = False
     result: Any = None
     error: Exception | None = None
@@ -75,6 +77,7 @@ class Writer:
         self._path = path
         self.guard = FileGuard(connection, path)
         self._wal = wal.WalTrimmer(connection, path)
+        self.scrubber = Scrubber(connection, path)
         self._clock = clock
         self._deliver = deliver
         self._waiting: queue.SimpleQueue[QueuedWrite | None] = queue.SimpleQueue()
@@ -91,6 +94,10 @@ class Writer:
                 ErrorCode.BUSY, "Too many writes are waiting.", "Try again in a second.", retry_after_s=1
             )
         self._waiting.put(write)
+
+    def empty_wal(self) -> None:
+        """Only a maintenance write may call this."""
+        wal.empty(self._connection)
 
     def close(self, rescue: Callable[[], Path | None]) -> None:
         """Commit what is waiting, then close the connection.
@@ -111,6 +118,7 @@ class Writer:
                 backups.write(self._connection, path, is_marked=False)
         finally:
             self._connection.close()
+            self.scrubber.close()
 
     def _work(self) -> None:
         while True:
@@ -134,7 +142,7 @@ class Writer:
                 self._run_maintenance(write)
         self.guard.note_own_changes()
         self._deliver(writes, time.monotonic() - started_at)
-        if not self.guard.has_refused and self._wal.trim():
+        if not self.guard.has_refused and not self.scrubber.is_under_way and self._wal.trim():
             self.guard.note_own_changes()
 
     def _commit(self, batch: list[QueuedWrite]) -> None:
@@ -208,7 +216,7 @@ def _pass_crash_points(batch: list[QueuedWrite], side: str) -> None:
 
 def _explain(error: Exception, database: Path) -> Exception:
     """Turn an error of SQLite's into one that a person can act on. Any other stays as it is."""
-    if damage.is_damage(error):
+    if damage.is_damage(error) or isinstance(error, UnexpectedPage):
         return damage.report(database, error)
     if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE):
         return disk_full()

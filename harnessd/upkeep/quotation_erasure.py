@@ -23,7 +23,7 @@ from harnessd.store.database import Store
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.upkeep import file_erasure, record_erasure
 from harnessd.upkeep.backup_erasure import BackupEditor
-from harnessd.upkeep.record_erasure import Masking
+from harnessd.upkeep.record_erasure import Cell, Masking
 from harnessd.upkeep.value_erasure import with_json_forms
 from harnessd.workspace.folders import Folders
 
@@ -93,12 +93,17 @@ class QuotationEraser:
         if not in_records and not documents:
             return
 
-        def erase_quotations(db: Transaction) -> bool:
-            rows = 0
-            # In batches, since SQLite limits the terms of a condition.
-            for start in range(0, len(in_records), _MAX_QUOTATIONS):
-                masking = _masking_of(in_records[start : start + _MAX_QUOTATIONS])
-                rows += record_erasure.mask_rows(db, masking, _SPARED_TABLES).rows
+        # In batches, since SQLite limits the terms of a condition.
+        maskings = [
+            _masking_of(in_records[start : start + _MAX_QUOTATIONS])
+            for start in range(0, len(in_records), _MAX_QUOTATIONS)
+        ]
+
+        def find(db: Reader) -> list[list[Cell]]:
+            return [record_erasure.find(db, masking, _SPARED_TABLES) for masking in maskings]
+
+        def mask(db: Transaction, found: list[list[Cell]]) -> bool:
+            rows = sum(record_erasure.mask(db, *batch).rows for batch in zip(maskings, found, strict=True))
             has_dropped_copies = cycles.drop_copies(db, documents, quotations)
             return has_dropped_copies or rows > 0
 
@@ -107,10 +112,16 @@ class QuotationEraser:
             for path in file_erasure.output_files(self._folders):
                 file_erasure.mask_file(path, forms)
 
+        # The search takes long, so it holds up no write.
+        found = await self._store.read(find)
+
+        def erase_quotations(db: Transaction) -> bool:
+            return mask(db, found)
+
         await self._store.write(erase_quotations)
         if quotations:
             await to_thread.run_sync(erase_in_files)
-        await self._backups.edit_all(erase_quotations)
+        await self._backups.edit_all(lambda db: mask(db, find(db)))
 
 
 def _read_threads(db: Reader, project_key: str, call: ForgetThread) -> tuple[list[str], list[str]]:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness_protocol.events import digest
 from harness_protocol.redaction import NAME_FIELDS, REDACTED
@@ -27,6 +27,14 @@ _STRUCTURAL = (NAME_FIELDS - _CHOSEN_NAMES) | frozenset(
 _PLAIN_TEXT = frozenset(["after", "answer", "baseline", "before", "seen", "text"])
 # These hold what a tool or an agent made up, in which a field called `path` is nothing of ours.
 _FREE_FORM = frozenset(["messages.tool_calls", "phases.output"])
+
+
+class Cell(NamedTuple):
+    """One column of one row."""
+
+    table: str
+    column: str
+    key: dict[str, object]
 
 
 @dataclass
@@ -84,30 +92,39 @@ class Masking:
         return self.text(value, self._name_mask if name in _CHOSEN_NAMES else REDACTED)
 
 
-def mask_rows(db: Transaction, masking: Masking, spared: Collection[str] = ()) -> MaskedRows:
-    """Mask every table but the `spared`. An event loses its whole payload, which its hash counts only by digest."""
-    changes = MaskedRows()
+def find(db: Reader, masking: Masking, spared: Collection[str] = ()) -> list[Cell]:
+    """List the cells that hold any of the texts, in every table but the `spared`. It reads them all."""
+    cells = []
     for table, column in _text_columns(db):
-        if table not in spared and (table != "events" or column == "payload"):
-            _mask_column(db, masking, table, column, changes)
-    return changes
-
-
-def _mask_column(db: Transaction, masking: Masking, table: str, column: str, changes: MaskedRows) -> None:
-    primary_key = [row["name"] for row in db.rows("SELECT name FROM pragma_table_info(?) WHERE pk", table)]
-    key_columns = primary_key or ["rowid"]
-    this_row = " AND ".join(f'"{name}" = ?' for name in key_columns)
-    condition, forms = _holding(column, masking.forms)
-    for key in db.rows(f'SELECT {", ".join(key_columns)} FROM "{table}" WHERE {condition}', *forms):
-        [row] = db.rows(f'SELECT * FROM "{table}" WHERE {this_row}', *key)
-        masked = None if table == "events" else masking.column(table, column, row[column])
-        if masked == row[column]:
+        if table in spared or (table == "events" and column != "payload"):
             continue
-        with _without_triggers(db, table):
-            # Two rules or cached results can differ only in the secret.
-            db.execute(f'UPDATE OR IGNORE "{table}" SET "{column}" = ? WHERE {this_row}', masked, *key)
-        changes.rows += 1
-        _invalidate_derived(db, changes, table, dict(row))
+        primary_key = [
+            row["name"] for row in db.rows("SELECT name FROM pragma_table_info(?) WHERE pk", table)
+        ]
+        key_columns = primary_key or ["rowid"]
+        condition, forms = _holding(column, masking.forms)
+        for key in db.rows(f'SELECT {", ".join(key_columns)} FROM "{table}" WHERE {condition}', *forms):
+            cells.append(Cell(table, column, dict(zip(key_columns, key, strict=True))))
+    return cells
+
+
+def mask(db: Transaction, masking: Masking, cells: Sequence[Cell]) -> MaskedRows:
+    """Mask cells that `find` has listed. An event loses its whole payload, which its hash counts only by digest."""
+    changes = MaskedRows()
+    # A key may be masked too, and the row's other cells are found by it.
+    for table, column, key in sorted(cells, key=lambda cell: cell.column in cell.key):
+        this_row = " AND ".join(f'"{name}" = ?' for name in key)
+        for row in db.rows(f'SELECT * FROM "{table}" WHERE {this_row} AND "{column}" NOTNULL', *key.values()):
+            masked = None if table == "events" else masking.column(table, column, row[column])
+            if masked == row[column]:
+                continue
+            with _without_triggers(db, table):
+                # Two rules or cached results can differ only in the secret.
+                sql = f'UPDATE OR IGNORE "{table}" SET "{column}" = ? WHERE {this_row}'
+                db.execute(sql, masked, *key.values())
+            changes.rows += 1
+            _invalidate_derived(db, changes, table, dict(row))
+    return changes
 
 
 def columns_holding(db: Reader, forms: Sequence[str]) -> list[str]:

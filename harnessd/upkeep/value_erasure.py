@@ -18,10 +18,10 @@ from harnessd.memory.erasure import IndexEraser
 from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import ShardId
 from harnessd.store.database import Store
-from harnessd.store.transaction import Transaction
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.upkeep import file_erasure, record_erasure
 from harnessd.upkeep.backup_erasure import BackupEditor
-from harnessd.upkeep.record_erasure import Masking
+from harnessd.upkeep.record_erasure import Cell, Masking
 from harnessd.workspace.client_env import ClientEnvStore
 from harnessd.workspace.folders import Folders
 from harnessd.workspace.installs import kept as kept_installs
@@ -42,8 +42,11 @@ async def erase(
     known_secrets.learn([value])
     masking = Masking(_forms_of(value), secrets.token_hex(3))
 
-    def erase_value(db: Transaction) -> int:
-        changes = record_erasure.mask_rows(db, masking)
+    def find(db: Reader) -> list[Cell]:
+        return record_erasure.find(db, masking)
+
+    def mask(db: Transaction, cells: list[Cell]) -> int:
+        changes = record_erasure.mask(db, masking, cells)
         for project, thread_ids in changes.threads.items():
             jobs.request_erasure(db, ShardId("message", project), sorted(thread_ids))
         for project, numbers in changes.memories.items():
@@ -59,9 +62,16 @@ async def erase(
 
     # A client that leaves must not leave it half done.
     with anyio.CancelScope(shield=True):
+        # The search takes long, so it holds up no write. It must see those that were on their way.
+        await store.write(lambda _: None)
+        cells = await store.read(find)
+
+        def erase_value(db: Transaction) -> int:
+            return mask(db, cells)
+
         records = await store.write(erase_value)
         files = await to_thread.run_sync(erase_in_files)
-        changed_backups = await backups.edit_all(lambda db: erase_value(db) > 0)
+        changed_backups = await backups.edit_all(lambda db: mask(db, find(db)) > 0)
         await index_eraser.rebuild_sources()
         await store.scrub()
     await index_eraser.finish()
