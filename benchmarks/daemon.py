@@ -16,7 +16,7 @@ from benchmarks.figures import Figure, medians
 
 HCTL = str(Path(sys.executable).with_name("hctl"))
 IDLE_S = 30
-_NETWORK = ("HF_", "SSL_CERT_", "REQUESTS_CA", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_NETWORK = ("HF_", "SSL_CERT_", "REQUESTS_CA", "NODE_EXTRA_CA", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 # A run's git work as someone would script it: the agent's worktree, a commit, and a clean checkout of each end.
 BY_HAND = """
 set -e
@@ -37,6 +37,8 @@ def scratch_daemon(folder: Path, hctl: str = HCTL) -> Iterator[tuple[dict[str, s
     # The model is downloaded, and kept, as this user's own daemon would.
     env |= {name: value for name, value in os.environ.items() if name.upper().startswith(_NETWORK)}
     env.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
+    if (Path.home() / ".rustup").is_dir():
+        env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
     (folder / ".gitconfig").write_text("[user]\nname = Bench\nemail = bench@localhost\n")
     try:
         yield (

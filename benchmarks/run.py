@@ -19,6 +19,7 @@ from benchmarks import (
     page,
     quality,
     queueing,
+    real_projects,
     sandbox,
     scale,
     writes,
@@ -36,6 +37,12 @@ def main() -> None:
     parser.add_argument("--locomo", type=Path, help="LoCoMo's JSON file, for `quality`")
     parser.add_argument("--labels", type=Path, help="a folder of semble's queries, NAME.json, for `quality`")
     parser.add_argument("--project", type=Path, help="a git repository whose checks pass, for `sandbox`")
+    parser.add_argument(
+        "--real",
+        type=Path,
+        action="append",
+        help="a repository whose last ten commits are tasks, for `projects`",
+    )
     parser.add_argument(
         "--corpus",
         type=Path,
@@ -56,6 +63,7 @@ def main() -> None:
         "documents": documents.measure,
         "growth": growth.measure,
         "sandbox": lambda folder: sandbox.measure(folder, arguments.project.resolve()),
+        "projects": lambda folder: real_projects.measure(folder, arguments.real),
         "scale": lambda _: scale.measure(corpus),
         "hook": lambda _: hook.measure(corpus),
         "quality": partial(
@@ -73,6 +81,9 @@ def main() -> None:
     if "sandbox" in wanted and not arguments.project:
         wanted.remove("sandbox")
         print("`sandbox` needs --project, so its earlier figures stay.")
+    if "projects" in wanted and not arguments.real:
+        wanted.remove("projects")
+        print("`projects` needs --real, so its earlier figures stay.")
     machine = (
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
         f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
