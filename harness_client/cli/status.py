@@ -5,7 +5,7 @@ import re
 import click
 
 from harness_client.cli.invocation import Invocation, pass_invocation
-from harness_client.cli.output import format_duration, format_fields, safe, styled
+from harness_client.cli.output import format_duration, format_fields, format_size, safe, styled
 from harness_protocol.daemon import GetStatus, Occupancy, Status
 from harness_protocol.version import VERSION
 
@@ -77,6 +77,7 @@ def describe_status(health: Status) -> str:
             ("Outbox", outbox),
             ("Search", safe(_SEARCH.get(model.state, model.state).format(model.name, model.problem))),
             ("Captured", captured or "nothing yet"),
+            ("Disk", _describe_disk(health)),
             ("Metrics", health.metrics_url),
             *(("Warning", styled(safe(warning), "yellow")) for warning in health.warnings),
         ]
@@ -102,6 +103,19 @@ def print_overview(invocation: Invocation) -> None:
         if not health.captured_at:
             step += " `hctl setup` connects your own agents."
     click.echo(f"\n{next_step(step)}\nAll commands: hctl --help")
+
+
+def _describe_disk(health: Status) -> str:
+    sizes = {"database": health.database_bytes}
+    if use := health.disk:
+        sizes |= {
+            f"{use.worktrees} worktree{'' if use.worktrees == 1 else 's'}": use.worktree_bytes,
+            "caches": use.cache_bytes,
+            "logs": use.run_bytes,
+            "indexes": use.index_bytes,
+            "backups": use.backup_bytes,
+        }
+    return ", ".join(f"{name} {format_size(size)}" for name, size in sizes.items() if size)
 
 
 def _describe_occupancy(pool: Occupancy) -> str:

@@ -18,6 +18,7 @@ from harnessd.projects.quotas import ProjectQuotas
 from harnessd.runs.state import records
 from harnessd.store import damage
 from harnessd.store.transaction import Reader
+from harnessd.upkeep.disk_keeper import DiskKeeper
 from harnessd.work import outbox
 from harnessd.work.disk import Disk
 from harnessd.workflow import states
@@ -73,6 +74,8 @@ async def status(daemon: Daemon) -> Status:
                 *_consumer_warnings(db),
             ],
             free_disk_bytes=daemon.disk.free_bytes,
+            database_bytes=daemon.store.file_bytes(),
+            disk=daemon.part(DiskKeeper).use,
             metrics_url=daemon.startup_notes.metrics_url,
         )
 

@@ -17,6 +17,7 @@ EventType = Literal[
     "delivery.delayed", "delivery.warning",
     "eval.finished", "eval.started",
     "hosts.learned",
+    "installs.freed",
     "issue.moved",
     "item.finished",
     "job.quarantined",

@@ -33,6 +33,9 @@ class KeyedLocks:
         self._locks: dict[Hashable, anyio.Lock] = {}
         self._wanted: Counter[Hashable] = Counter()
 
+    def is_held(self, key: Hashable) -> bool:
+        return key in self._locks
+
     @asynccontextmanager
     async def hold(self, key: Hashable) -> AsyncIterator[None]:
         lock = self._locks.setdefault(key, anyio.Lock())

@@ -85,6 +85,20 @@ class CacheUse(Struct, kw_only=True):
     misses: int
 
 
+class DiskUse(Struct, kw_only=True):
+    """What the daemon keeps on the disk, as it was a little after a run last changed.
+
+    `run_bytes` are logs and agents' own files. `cache_bytes` are installs, builds and clean checkouts.
+    """
+
+    worktrees: int
+    worktree_bytes: int
+    cache_bytes: int
+    run_bytes: int
+    index_bytes: int
+    backup_bytes: int
+
+
 class Status(Struct, kw_only=True):
     """The daemon's health. `runs` counts the unfinished runs of all projects by state.
 
@@ -106,6 +120,8 @@ class Status(Struct, kw_only=True):
     captured_at: dict[str, str] = {}
     warnings: list[str] = []
     free_disk_bytes: int | None = None
+    database_bytes: int | None = None
+    disk: DiskUse | None = None
     metrics_url: str | None = None
 
 

@@ -1,12 +1,14 @@
 """`hctl gc`: removes the worktrees of runs that have ended, unused caches, and free pages of the database."""
 
+from contextlib import suppress
+
 from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.upkeep import Collected, KeptWorktree
 from harnessd.git import checkouts
 from harnessd.memory.erasure import IndexEraser
-from harnessd.runs.engine.cleanup import remove_worktree
+from harnessd.runs.engine.cleanup import remove_worktree, retire_branch
 from harnessd.runs.state import base_outcomes, records
 from harnessd.runs.worktrees import kept_refs
 from harnessd.runs.worktrees.worktrees import Worktrees
@@ -36,6 +38,7 @@ async def collect_garbage(
     if dry_run:
         report.database_bytes = await store.free_bytes()
         return report
+    await _retire_branches(store, worktrees)
     try:
         await store.write(idempotency.forget_expired)
         await store.write(base_outcomes.empty_cache)
@@ -45,6 +48,23 @@ async def collect_garbage(
         if error.code != ErrorCode.DISK_FULL:
             raise
     return report
+
+
+async def _retire_branches(store: Store, worktrees: Worktrees) -> None:
+    """Retire the branches of landed runs that an earlier version kept, or that were in use at the time."""
+    branches: dict[str, list[str]] = {}
+    for run in await store.read(records.landed_and_removed):
+        # Its repository may be gone.
+        with suppress(HarnessError, OSError):
+            if run.git_dir not in branches:
+                branches[run.git_dir] = []
+                git = (await worktrees.open(run)).project_git
+                listing = await to_thread.run_sync(
+                    git, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"
+                )
+                branches[run.git_dir] = listing.splitlines()
+            if run.branch in branches[run.git_dir]:
+                await retire_branch(store, worktrees, run)
 
 
 def _collect_caches(folders: Folders, dry_run: bool) -> int:

@@ -9,6 +9,8 @@ from anyio import to_thread
 from harness_protocol.runs import RunState
 from harnessd.git import checkouts
 from harnessd.runs.state import records, run_queue, transitions
+from harnessd.runs.state.snapshot import RunRecord
+from harnessd.runs.worktrees import run_branch
 from harnessd.runs.worktrees.run_branch import RepositoryGone
 from harnessd.runs.worktrees.saving import record_kept_refs, save_unfinished_work
 from harnessd.runs.worktrees.worktrees import Worktrees
@@ -36,11 +38,14 @@ class Removal:
     run_id: str
     rescued_to: Path | None = None
     has_kept_refs: bool = False
+    has_retired_branch: bool = False
 
     @property
     def summary(self) -> str:
         if self.rescued_to:
             return f"Its repository is gone, so the worktree's files were moved to {self.rescued_to}"
+        if self.has_retired_branch:
+            return f"Removed the worktree, and moved the branch to {run_branch.merged_ref(self.run_id)}"
         return "Removed the worktree; the branch stays"
 
     def record(self, db: Transaction) -> None:
@@ -97,9 +102,20 @@ async def remove_worktree(store: Store, worktrees: Worktrees, run_id: str) -> Re
             # Saving may have moved the branch.
             run = await store.read(lambda db: records.get(db, run_id))
             await to_thread.run_sync(lambda: worktrees.of(run).remove())
-            removal = Removal(run_id, has_kept_refs=await record_kept_refs(store, run, worktree))
+            removal = Removal(
+                run_id,
+                has_kept_refs=await record_kept_refs(store, run, worktree),
+                has_retired_branch=await retire_branch(store, worktrees, run),
+            )
         await to_thread.run_sync(_delete_agents_files, worktrees, run_id)
     return removal
+
+
+async def retire_branch(store: Store, worktrees: Worktrees, run: RunRecord) -> bool:
+    """Move the branch of a landed run with no worktree under `refs/harnessd/`, unless it is still of use."""
+    if not run.merged_commit or run.is_attached or await store.read(lambda db: records.is_a_target(db, run)):
+        return False
+    return await to_thread.run_sync(lambda: run_branch.retire(worktrees.of(run).project_git, run))
 
 
 def _delete_agents_files(worktrees: Worktrees, run_id: str) -> None:

@@ -14,7 +14,7 @@ from harnessd.runs.state.snapshot import RunRecord, RunSnapshot, UpdateRecord
 from harnessd.store import events
 from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Reader, Transaction, Verbatim
-from harnessd.workflow import planner
+from harnessd.workflow import planner, states
 from harnessd.workflow.artifact_kinds import ANSWERS, QUESTIONS
 from harnessd.workflow.contract import Contract
 from harnessd.workflow.progress import PhaseRecord
@@ -101,6 +101,33 @@ def with_copied_files(db: Reader) -> list[RunRecord]:
     sql = """SELECT id FROM runs JOIN contracts ON hash = contract_hash
         WHERE NOT worktree_removed AND json_extract(body, '$.config.copy') != '[]'"""
     return [get(db, row["id"]) for row in db.rows(sql)]
+
+
+def stopped_with_a_worktree(db: Reader) -> list[RunRecord]:
+    sql = """SELECT id FROM runs LEFT JOIN queue ON run = id
+        WHERE NOT worktree_removed AND NOT is_attached AND coalesce(has_begun, 1)
+        AND state NOT IN (SELECT value FROM json_each(?))"""
+    return [get(db, row["id"]) for row in db.rows(sql, msgspec.json.encode(list(states.ATTENDED)).decode())]
+
+
+def last_turn_end(db: Reader, run_id: str) -> float | None:
+    """When the run's last phase of an agent ended, in seconds since 1970, rounded up."""
+    sql = (
+        "SELECT max(strftime('%s', started_at) + duration_s + 2) FROM phases WHERE run = ? AND kind = 'agent'"
+    )
+    ended: float | None = db.value(sql, run_id)
+    return ended
+
+
+def landed_and_removed(db: Reader) -> list[RunRecord]:
+    sql = "SELECT id FROM runs WHERE worktree_removed AND NOT is_attached AND merged_commit NOTNULL"
+    return [get(db, row["id"]) for row in db.rows(sql)]
+
+
+def is_a_target(db: Reader, run: RunRecord) -> bool:
+    """Whether a run that has not ended is to land on this one's branch."""
+    sql = "SELECT 1 FROM runs WHERE git_dir = ? AND target = ? AND state IN (SELECT value FROM json_each(?))"
+    return bool(db.value(sql, run.git_dir, run.branch, msgspec.json.encode(list(states.LIVE)).decode()))
 
 
 def on_branch(db: Reader, git_dir: str, branch: str | None) -> RunRecord | None:

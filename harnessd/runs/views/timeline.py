@@ -28,6 +28,7 @@ _MOMENTS = {
     "base.moved": "state",
     "work.saved": "artifact",
     "worktree.removed": "artifact",
+    "installs.freed": "artifact",
     "agent.handed_off": "state",
     "contract.revised": "state",
 }

@@ -62,6 +62,27 @@ def move(project_git: Git, run: RunRecord, commit: str, left_behind: Iterable[st
     project_git("update-ref", "--stdin", stdin=line_separated(updates))
 
 
+def merged_ref(run_id: str) -> str:
+    return f"refs/harnessd/merged/{run_id}"
+
+
+def retire(project_git: Git, run: RunRecord) -> bool:
+    """Move a landed run's branch out of the user's list of branches, and return whether it was.
+
+    It stays if it has work that did not land, or if it is checked out.
+    """
+    branch = f"refs/heads/{run.branch}"
+    now = project_git.commit_and_tree(branch)
+    landed = project_git.commit_and_tree(run.merged_head or run.head)
+    if not run.merged_commit or now is None or landed is None or now.tree != landed.tree:
+        return False
+    if any(checkout.branch == run.branch for checkout in checkouts_of(project_git)):
+        return False
+    updates = [f"update {merged_ref(run.id)} {now.commit}", f"delete {branch} {now.commit}"]
+    project_git("update-ref", "--stdin", stdin=line_separated(updates))
+    return True
+
+
 def next_parent(project_git: Git, run: RunRecord, branch_tip: str, head: str | None) -> str:
     """The commit on which a worktree's files are saved, given its HEAD."""
     newest = branch_tip if project_git.is_ancestor(run.head, branch_tip) else run.head

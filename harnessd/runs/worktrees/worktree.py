@@ -20,13 +20,13 @@ from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.config.project import ProjectConfig
-from harnessd.git import checkouts, filter_state, trees, unresolved, worktree_links
+from harnessd.git import checkouts, filter_state, ignored, trees, unresolved, worktree_links
 from harnessd.git.copies import Copies
 from harnessd.git.repository import Change, Git, Saved, listed
 from harnessd.git.trees import commit_as_daemon
 from harnessd.git.unresolved import UnresolvedWork
 from harnessd.runs.state.snapshot import RunRecord
-from harnessd.runs.worktrees import kept_refs, run_branch
+from harnessd.runs.worktrees import kept_refs, remakeable, run_branch
 from harnessd.runs.worktrees.loans import BranchLoan
 from harnessd.runs.worktrees.run_branch import RepositoryGone
 from harnessd.workspace import caches, copied_files, private_git
@@ -187,6 +187,20 @@ class Worktree:
         with self._staged(self.git) as (tree, _):
             return tree
 
+    def circumstances(self) -> object:
+        """All that `present_tree` depends on, but for what is in the worktree and in its own git directory."""
+        git = self.git
+        notes = self._notes()
+        return (
+            self.path.stat().st_ino,
+            git.git_dir(),
+            git.commit_of("HEAD"),
+            notes,
+            self._base_of_left_out(git, notes.copied + notes.made_by_setup + notes.caches),
+            self._copies(git).secrets,
+            ignored.rules_from_outside(git, self.project_git.cwd),
+        )
+
     def unfinished_operation(self, *, may_conclude_merge: bool = False) -> UnresolvedWork | None:
         """The git operation that is unfinished, if any: the quick half of `resolved_tree`, which reads no tree."""
         git = self._git_unless_lent()
@@ -295,6 +309,23 @@ class Worktree:
         self._incomplete.unlink()
         self.project_git("update-ref", "-d", kept_refs.pin(self._run.id))
 
+    def free_installs(self, untouched_since: float) -> list[str]:
+        """Delete the environments and builds that git ignores, and return their paths. The next turn makes them."""
+        git = self._git_unless_lent()
+        folders = remakeable.find(git, untouched_since) if git else []
+        notes = self._notes()
+        folders = [
+            folder
+            for folder in folders
+            if not any((self.path / copied).is_relative_to(folder) for copied in notes.copied)
+        ]
+        if folders:
+            notes.setup_digest = None
+            self._write_notes(notes)
+        for folder in folders:
+            checkouts.delete(folder)
+        return [str(folder.relative_to(self.path)) for folder in folders]
+
     def rescue(self) -> Path | None:
         """In place of `remove`, when the repository is gone: move the files aside, as they may be the only copy."""
         if not self.exists:
@@ -400,12 +431,16 @@ class Worktree:
     def _staged(self, git: Git) -> AbstractContextManager[tuple[str, Path]]:
         """The tree of the work as it is now, and the temporary index that holds it."""
         notes = self._notes()
-        base = self._run.base
         left_out = notes.made_by_setup + caches.matching_folders(self.path, notes.caches)
-        if notes.copied or left_out:
-            # The target may have begun to track one of these, and must not lose it to the run.
-            base = run_branch.last_shared_commit(git, self._run, "HEAD", *_merging(git))
+        base = self._base_of_left_out(git, notes.copied + left_out)
         return trees.staged(git, base, self._copies(git), left_out, with_hidden_edits=True)
+
+    def _base_of_left_out(self, git: Git, paths: Sequence[str]) -> str:
+        """The commit whose version of these paths counts, since they are no part of the work."""
+        if not paths:
+            return self._run.base
+        # The target may have begun to track one of them, and must not lose it to the run.
+        return run_branch.last_shared_commit(git, self._run, "HEAD", *_merging(git))
 
     def _copies(self, git: Git) -> Copies:
         return Copies(git, self._notes().copied, Path(self._run.root))
