@@ -82,7 +82,8 @@ def test_from_a_linear_issue_through_every_setback_to_production(world, remotes)
         ("PRODUCTION_VALIDATING", "VERIFYING"),
     ]
     assert not world.files_holding(TOKEN) and not world.files_holding(KEY)
-    assert world.git("for-each-ref", "--format=%(refname:short)").split() == [run["branch"], "main"]
+    work = world.landed_work(run)
+    assert world.git("for-each-ref", "--format=%(refname)").split() == [work, "refs/heads/main"]
 
 
 @pytest.mark.thorough

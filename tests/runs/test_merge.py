@@ -65,7 +65,7 @@ def test_a_moved_target_has_the_merged_tree_checked_first(world):
     assert world.git("log", "-1", "--format=%P %T") == f"{moved} {merged['tree']}"
     assert merged["evidence"][0]["tree"] == merged["tree"] != run["tree"]
     assert merged["evidence"][0]["status"] == "passed"
-    assert world.git("rev-list", "--count", f"{run['base']}..{run['branch']}") == "1"
+    assert world.git("rev-list", "--count", f"{run['base']}..{world.landed_work(run)}") == "1"
 
 
 def test_a_merged_tree_that_fails_does_not_land_and_the_hint_leads_to_a_repair(world):
@@ -157,7 +157,7 @@ def test_into_and_keep_commits_update_the_worktree_that_has_the_branch(world):
     world.hctl("merge", "--into", "release", "--keep-commits")
     assert world.git("log", "-1", "--format=%P", "release").split() == [
         run["base"],
-        world.git("rev-parse", run["branch"]),
+        world.git("rev-parse", world.landed_work(run)),
     ]
     assert (world.folder / "release/value.txt").read_text() == "fixed\n" and world.git(
         "rev-parse", "main"
@@ -175,7 +175,7 @@ def test_the_merge_is_signed_and_the_snapshots_are_not(world):
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     world.hctl("merge")
     assert "gpgsig" in world.git("cat-file", "commit", "main")
-    assert "gpgsig" not in world.git("cat-file", "commit", run["branch"])
+    assert "gpgsig" not in world.git("cat-file", "commit", world.landed_work(run))
 
 
 def test_the_message_is_the_agents_account_in_the_repositorys_style_with_none_of_the_steering(world):

@@ -142,6 +142,12 @@ class World:
         assert done.returncode == 0, done.stderr
         return done.stdout.rstrip("\n")
 
+    def landed_work(self, run):
+        """The ref of a landed run's own commits, once its branch has moved there."""
+        ref = f"refs/harnessd/merged/{run['id']}"
+        until(lambda: self.git("for-each-ref", ref), "the branch to move")
+        return ref
+
     def turns(self):
         path = self.scratch / "turns"
         return path.read_text().splitlines() if path.exists() else []
