@@ -2,7 +2,7 @@
 
 import pytest
 
-from harnessd.workspace.installs.fit import fits
+from harnessd.workspace.installs.fit import Footprint, fits, sources_among
 from tests.support import sandboxes
 from tests.support.world import CHECK, FIX, toml
 
@@ -79,6 +79,8 @@ def test_an_install_that_holds_a_copied_secret_is_not_kept(world):
         ("app/main.py", False, True),
         ("app/more.py", True, True),
         ("web/src/more.ts", True, True),
+        ("NOTES.md", True, True),
+        ("lone/more.py", True, False),
         ("other/package.json", True, False),
         ("README.md", False, False),
         ("native/deep/more.h", True, False),
@@ -88,5 +90,14 @@ def test_an_install_that_holds_a_copied_secret_is_not_kept(world):
     ],
 )
 def test_an_install_fits_a_tree_unless_the_change_can_alter_it(path, is_new, is_fitting):
-    read = ["web/package.json", "web/LICENSE", "README.md", "native/fast.c"]
-    assert fits([path], [path] if is_new else [], ["package.json"], read, ["web/node_modules"]) == is_fitting
+    read = [
+        "web/package.json",
+        "web/LICENSE",
+        "README.md",
+        "native/fast.c",
+        "app/__init__.py",
+        "lone/__init__.py",
+    ]
+    sources = sources_among(read, [*read, "app/main.py"], ["package.json"])
+    footprint = Footprint(read, sources, ["web/node_modules"])
+    assert fits(footprint, ["package.json"], [path], [path] if is_new else []) == is_fitting

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from harnessd.config.patterns import matcher
@@ -13,33 +14,51 @@ _LOOKED_FOR = (
     *(".npmrc", ".yarnrc*", ".pnpmfile.*", "bunfig.toml", "binding.gyp", "npm-shrinkwrap.json"),
     *("rust-toolchain*", ".cargo/", "go.work"),
 )
+_READ_BY_NAME = tuple(
+    f"{name}{suffix}"
+    for name in ("readme", "license", "licence", "copying")
+    for suffix in ("", ".md", ".rst", ".txt")
+)
 
 
-def fits(
-    changed: Sequence[str],
-    new: Sequence[str],
-    inputs: Sequence[str],
-    read: Collection[str],
-    added: Collection[str],
-) -> bool:
-    """Return whether none of the `changed` paths, of which some are `new`, can alter what an install makes.
+@dataclass(frozen=True)
+class Footprint:
+    """The paths that an install has used."""
 
-    `read` are the tracked files that it read, and `added` the files and folders that it made.
+    read: Sequence[str]  # tracked files
+    sources: Sequence[str]  # see `sources_among`
+    added: Sequence[str]  # the outermost files and folders that it made
+
+
+def sources_among(read: Collection[str], tracked: Collection[str], inputs: Sequence[str]) -> list[str]:
+    """List the files that an install may have found by listing their folder, and so would have found a new one too.
+
+    A build back end reads a readme and a licence by name, and the `__init__.py` of a package for its version.
     """
+    is_named = matcher([*inputs, *_READ_BY_NAME])
+    with_unread_modules = {
+        posixpath.dirname(path) for path in tracked if path.endswith(".py") and path not in read
+    }
+    named = {f"{folder}/__init__.py" for folder in with_unread_modules}
+    return sorted(path for path in read if not is_named(path) and path not in named)
+
+
+def fits(footprint: Footprint, inputs: Sequence[str], changed: Sequence[str], new: Sequence[str]) -> bool:
+    """Return whether none of the `changed` paths, of which some are `new`, can alter what an install makes."""
     is_input = matcher(inputs)
-    used = {*read, *added, *_folders_of([*read, *added])}
+    used = {*footprint.read, *footprint.added}
+    used |= _folders_of(used)
     if any(is_input(path) or path in used for path in changed):
         return False
-    if not set(added).isdisjoint(_folders_of(changed)):
+    if not _folders_of(changed).isdisjoint(footprint.added):
         return False
 
-    # A build that read a folder's files would have read a new one too. Beside a manifest, most files are no source.
-    sources = [posixpath.split(path) for path in read if not is_input(path)]
-    package_roots = {"", *(posixpath.dirname(path) for path in read if is_input(path))}
-    source_folders = {folder for folder, _ in sources} - package_roots
-    source_kinds = {(folder, _suffix(name)) for folder, name in sources}
+    # Beside a manifest, only a file of the same kind as a source counts. Elsewhere any does, at any depth.
+    package_roots = {"", *(posixpath.dirname(path) for path in footprint.read if is_input(path))}
+    source_kinds = set(map(_folder_and_suffix, footprint.sources))
+    source_folders = {folder for folder, _ in source_kinds} - package_roots
     is_looked_for = matcher(_LOOKED_FOR)
-    if any(is_looked_for(path) or (posixpath.dirname(path), _suffix(path)) in source_kinds for path in new):
+    if any(is_looked_for(path) or _folder_and_suffix(path) in source_kinds for path in new):
         return False
     return source_folders.isdisjoint(_folders_of(new))
 
@@ -48,5 +67,5 @@ def _folders_of(paths: Iterable[str]) -> set[str]:
     return {str(folder) for path in paths for folder in PurePosixPath(path).parents}
 
 
-def _suffix(path: str) -> str:
-    return posixpath.splitext(path)[1]
+def _folder_and_suffix(path: str) -> tuple[str, str]:
+    return posixpath.dirname(path), posixpath.splitext(path)[1]

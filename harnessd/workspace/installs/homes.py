@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from harness_protocol.events import digest
+from harness_protocol.paths import make_private_folder
 from harnessd.execution.sandbox import private_home
 from harnessd.workspace import caches
 from harnessd.workspace.installs import trees
@@ -38,17 +40,23 @@ def written_by_child(home: Path) -> list[str]:
     return [path for path in _tools_folders(home) if _has_file_since(home / path, furnished_at_ns)]
 
 
-def copy_downloads(downloads: Path, home: Path) -> None:
+def copy_downloads(installs: Path, home: Path) -> None:
     """Give a home the downloads of the user's own installs, in place of those that earlier children left there."""
+    downloads = installs / "downloads"
+    available = caches.matching_folders(downloads, DOWNLOADS)
     for path in DOWNLOADS:
         folder = home / path
         if folder.parent.resolve() != folder.parent:
-            continue
-        trees.remove(folder)
-        if path in caches.matching_folders(downloads, [path]):
-            folder.mkdir(parents=True)
+            trees.remove(next(each for each in reversed(folder.parents) if each.is_symlink()))
+        if path not in available or not trees.is_real_folder(folder):
+            trees.remove(folder)
+        if path in available:
+            make_private_folder(home)
+            folder.mkdir(parents=True, exist_ok=True)
+            # A lane's home lasts, and is then only restored. No child can write these stamps.
+            stamps = downloads / f"stamps-{digest([home.name, path])[:12]}"
             try:
-                trees.mirror(downloads / path, folder, {})
+                trees.mirror(downloads / path, folder, stamps)
             except BaseException:
                 # Half of a package would pass for the whole.
                 trees.remove(folder)

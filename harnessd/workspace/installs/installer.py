@@ -78,8 +78,14 @@ class Installer:
         key = await to_thread.run_sync(keys.key_for, spec, install, self._maker.project_git(spec))
         loan = await self._lend(spec, install, key, workspace, commit)
         if loan is None:
-            await self._install_afresh(spec, workspace)
-            yield
+            added = await self._install_afresh(spec, workspace)
+            try:
+                yield
+            finally:
+                with anyio.CancelScope(shield=True), suppress(OSError):
+                    installs = self._folders.installs(spec.checkout.git_dir)
+                    await to_thread.run_sync(_throw_away, workspace.path, added, installs)
+                self._changed.fire()
             return
         self._loans.append(loan)
         try:
@@ -239,13 +245,11 @@ class Installer:
         self, spec: WorkspaceSpec, workspace: Workspace, earlier: Sequence[str] = ()
     ) -> list[str]:
         """Run the command in the checkout itself. Return what it added, and what remains of an `earlier` run's."""
-        if workspace.is_isolated:
+        if workspace.is_isolated and not earlier:
             installs = self._folders.installs(spec.checkout.git_dir)
             async with self._maker.locks.hold(installs):
                 with suppress(OSError):
-                    await to_thread.run_sync(
-                        homes.copy_downloads, installs / "downloads", workspace.private_home
-                    )
+                    await to_thread.run_sync(homes.copy_downloads, installs, workspace.private_home)
         before = await to_thread.run_sync(trees.paths_in, workspace.path)
         await preparation.install(self._maker, self._teardowns, spec, workspace)
 
@@ -288,7 +292,9 @@ def _fits(git: Git, install: Install, candidate: KeptInstall, tree: str) -> bool
     if changes is None or any(keys.identity(path) != was for path, was in manifest.outside.items()):
         return False
     new = [path for path, letter in changes.items() if letter == "A"]
-    return fit.fits(list(changes), new, install.inputs, manifest.read, manifest.added)
+    return fit.fits(
+        fit.Footprint(manifest.read, manifest.sources, manifest.added), install.inputs, list(changes), new
+    )
 
 
 def _intact_record(worktree: Git) -> _WorktreeRecord | None:
@@ -319,6 +325,14 @@ def _move_in(install: KeptInstall, copy: Path, workspace: Workspace) -> None:
             trees.move_out(workspace.path, manifest.added, copy / "abandoned")
         kept.discard(copy)
         raise
+
+
+def _throw_away(checkout: Path, added: Sequence[str], installs: Path) -> None:
+    """Move an install out of a checkout, to be deleted in the background. That can take seconds."""
+    make_private_folder(installs)
+    folder = kept.new_name(installs, "busy")
+    trees.move_out(checkout, added, folder)
+    kept.discard(folder)
 
 
 def _take_back(loan: _Loan, workspace: Workspace) -> None:

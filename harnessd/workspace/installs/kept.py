@@ -23,7 +23,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from harnessd.git import checkouts
@@ -44,6 +43,7 @@ class Manifest(Struct, kw_only=True):
 
     commit: str
     read: list[str]  # the tracked files that the command read
+    sources: list[str] = []  # those of them that it may have found by listing a folder
     problem: str | None = None  # why its files could not be kept, so that it is not tried again
     added: list[str] = []  # the outermost paths that it added to the checkout
     added_to_home: list[str] = []
@@ -82,11 +82,12 @@ class KeptInstall:
         try:
             copy.mkdir(exist_ok=True)
             (copy / "files").mkdir(exist_ok=True)
-            stamps = trees.mirror(self.folder / "files", copy / "files", _read_stamps(copy))
-            if sum(size for _, size, _ in stamps.values()) != self.manifest.size_bytes:
+            if (
+                trees.mirror(self.folder / "files", copy / "files", copy / "stamps")
+                != self.manifest.size_bytes
+            ):
                 discard(self.folder)
                 raise OSError(f"{self.folder} has been damaged, as by a loss of power")
-            (copy / "stamps").write_bytes(msgspec.msgpack.encode(_by_bytes(stamps)))
         except BaseException:
             discard(copy)
             raise
@@ -222,14 +223,3 @@ def _last_used(manifest: Path) -> float:
     with suppress(OSError):
         return manifest.stat().st_mtime
     return 0
-
-
-def _by_bytes(stamps: dict[str, trees.Stamp]) -> dict[bytes, trees.Stamp]:
-    return {os.fsencode(path): stamp for path, stamp in stamps.items()}
-
-
-def _read_stamps(copy: Path) -> dict[str, trees.Stamp]:
-    with suppress(OSError, msgspec.DecodeError):
-        stamps = msgspec.msgpack.decode((copy / "stamps").read_bytes(), type=dict[bytes, trees.Stamp])
-        return {os.fsdecode(path): stamp for path, stamp in stamps.items()}
-    return {}

@@ -14,7 +14,7 @@ from harness_protocol import known_secrets
 from harness_protocol.paths import make_private_folder
 from harnessd.git import checkouts
 from harnessd.workspace import caches, copied_secrets, preparation
-from harnessd.workspace.installs import homes, kept, keys, relocation, trees
+from harnessd.workspace.installs import fit, homes, kept, keys, relocation, trees
 from harnessd.workspace.installs.kept import KeptInstall, Manifest
 from harnessd.workspace.installs.reads import ReadWatch
 from harnessd.workspace.installs.relocation import CannotBeKept
@@ -29,6 +29,8 @@ async def make(
 ) -> KeptInstall:
     """Install a commit, and keep the result under a key. Raises BLOCKED if the command fails."""
     git_dir, config = spec.checkout.git_dir, spec.config
+    install = config.install
+    assert install, "the caller has looked"
     installs = maker.folders.installs(git_dir)
     draft = kept.new_name(installs, "busy")
     folder, home = maker.folders.checkout_for_install(git_dir), draft / "home"
@@ -71,6 +73,7 @@ async def make(
                 downloads_bytes=manifest.downloads_bytes,
             )
             checkouts.delete(draft / "files")
+        manifest.sources = fit.sources_among(set(manifest.read), watch.files, install.inputs)
         checkouts.delete(home)
         maker.folders.write(draft / kept.MANIFEST, manifest)
         return KeptInstall(draft.rename(kept.new_name(installs, key)), manifest)

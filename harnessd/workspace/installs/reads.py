@@ -6,7 +6,7 @@ whatever tools it uses. Where the disk records no access times, every file count
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,6 +30,10 @@ class ReadWatch:
         file = self._checkout / path
         os.utime(file, ns=(0, file.lstat().st_mtime_ns), follow_symlinks=False)
         return file.lstat()
+
+    @property
+    def files(self) -> Collection[str]:
+        return self._before.keys()
 
     def files_read(self) -> set[str]:
         """List those that have been read, linked, changed or removed. Call it before `originals_of`."""

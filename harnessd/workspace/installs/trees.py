@@ -7,16 +7,17 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from anyio import from_thread
 
 from harnessd.git import checkouts
 
 # A file's inode, size and time of last change. No program can write a file, or link it, and leave these as they were.
-Stamp = tuple[int, int, int]
+_Stamp = tuple[int, int, int]
 
 
 def walk(folder: str | Path) -> Iterator[os.DirEntry[str]]:
@@ -47,12 +48,16 @@ def added_to(folder: Path, before: Collection[str], inside: str = "") -> list[st
     return sorted(added)
 
 
-def mirror(source: Path, copy: Path, stamps: Mapping[str, Stamp]) -> dict[str, Stamp]:
-    """Make the folder `copy` the same as `source`, and return the stamps of its files.
+def mirror(source: Path, copy: Path, stamps_file: Path) -> int:
+    """Make the folder `copy` the same as `source`, and return the size of its files.
 
-    A file that still has its stamp from an earlier call is left as it is. So a used copy is restored for little more
-    than the cost of listing it.
+    A file that still has the stamp which an earlier call wrote to `stamps_file` is left as it is. So a used copy is
+    restored for little more than the cost of listing it.
     """
+    copy.chmod(0o700)
+    stamps: dict[bytes, _Stamp] = {}
+    with suppress(OSError, msgspec.DecodeError):
+        stamps = msgspec.msgpack.decode(stamps_file.read_bytes(), type=dict[bytes, _Stamp])
     new_stamps = {}
     waiting = [""]
     while waiting:
@@ -62,6 +67,7 @@ def mirror(source: Path, copy: Path, stamps: Mapping[str, Stamp]) -> dict[str, S
         for entry in list(os.scandir(f"{source}/{inside}")):
             path = inside + entry.name
             destination = f"{copy}/{path}"
+            key = os.fsencode(path)
             old = present.pop(entry.name, None)
             if entry.is_dir(follow_symlinks=False):
                 if not old or not old.is_dir(follow_symlinks=False):
@@ -70,16 +76,17 @@ def mirror(source: Path, copy: Path, stamps: Mapping[str, Stamp]) -> dict[str, S
                     os.mkdir(destination)
                 os.chmod(destination, stat.S_IMODE(entry.stat().st_mode) | stat.S_IRWXU)
                 waiting.append(f"{path}/")
-            elif old and _is_untouched(old, stamps.get(path)):
-                new_stamps[path] = stamps[path]
+            elif old and _is_untouched(old, stamps.get(key), entry):
+                new_stamps[key] = stamps[key]
             else:
                 if old:
                     remove(destination)
                 _copy(entry, destination)
-                new_stamps[path] = _stamp(os.lstat(destination))
+                new_stamps[key] = _stamp(os.lstat(destination))
         for extra in present.values():
             remove(extra.path)
-    return new_stamps
+    stamps_file.write_bytes(msgspec.msgpack.encode(new_stamps))
+    return sum(size_bytes for _, size_bytes, _ in new_stamps.values())
 
 
 def move_into(source: Path, destination: Path) -> None:
@@ -127,22 +134,25 @@ def remove(path: str | Path) -> None:
             os.unlink(path)
 
 
-def _stamp(facts: os.stat_result) -> Stamp:
+def _stamp(facts: os.stat_result) -> _Stamp:
     return facts.st_ino, facts.st_size, facts.st_ctime_ns
 
 
-def _is_untouched(entry: os.DirEntry[str], stamp: Stamp | None) -> bool:
-    facts = entry.stat(follow_symlinks=False)
+def _is_untouched(copy: os.DirEntry[str], stamp: _Stamp | None, original: os.DirEntry[str]) -> bool:
+    facts, wanted = copy.stat(follow_symlinks=False), original.stat(follow_symlinks=False)
+    if (facts.st_size, facts.st_mtime_ns) != (wanted.st_size, wanted.st_mtime_ns):
+        return False
     # A disk that counts whole seconds would hide a change made soon after the copy.
     return _stamp(facts) == stamp and facts.st_ctime_ns % 10**9 != 0
 
 
 def _copy(entry: os.DirEntry[str], destination: str) -> None:
     """Copy a file or a link, with its mode and its time, which bytecode and build tools go by."""
+    facts = entry.stat(follow_symlinks=False)
     if entry.is_symlink():
         os.symlink(os.readlink(entry.path), destination)
+        os.utime(destination, ns=(facts.st_atime_ns, facts.st_mtime_ns), follow_symlinks=False)
         return
-    facts = entry.stat()
     with open(entry.path, "rb", buffering=0) as source, open(destination, "xb", buffering=0) as copy:
         copied_bytes = 0
         # Linux makes this a reflink where the disk has them.
