@@ -8,7 +8,7 @@ from anyio import to_thread
 from harness_protocol import batches as wire
 from harness_protocol.runs import Runs, Usage
 from harnessd.api.context import Context
-from harnessd.api.runs import new_request, registering
+from harnessd.api.run_starting import new_request, registering
 from harnessd.documents import backlog_runs
 from harnessd.documents.document_io import DocumentIO
 from harnessd.runs.commands import batch

@@ -5,7 +5,7 @@ from functools import partial
 from harness_protocol.decisions import PickRun
 from harness_protocol.runs import Run, RunState
 from harnessd.api.context import Context
-from harnessd.api.runs import change_run
+from harnessd.api.run_steering import change_run
 from harnessd.candidates import choosing
 from harnessd.runs.state import records
 from harnessd.runs.state.client_envs import RunEnvs

@@ -14,7 +14,7 @@ from harness_protocol.calls import Empty, StreamEnd
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Started
 from harnessd.api.context import Context
-from harnessd.api.runs import find_parents, started
+from harnessd.api.run_starting import find_parents, started
 from harnessd.documents import commands, cycles, item_runs, panes, watching
 from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.editors import Editor

@@ -6,7 +6,7 @@ from harness_protocol import merging as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import MergeRun, Run, Runs, RunState
 from harnessd.api.context import Context
-from harnessd.api.runs import change_run
+from harnessd.api.run_steering import change_run
 from harnessd.runs.commands import merge, update
 from harnessd.runs.commands.merge import MergeCommand, MergeRequest
 from harnessd.runs.state import records

@@ -234,8 +234,12 @@ async def _move_data(
                 # Only a process that escaped its supervisor could keep a pipe open.
                 reading.cancel_scope.deadline = anyio.current_time() + _DRAIN_TIMEOUT_S
             feeding.cancel_scope.cancel()
-    except* OSError as group:
-        raise _first_leaf(group) from None
+    # Before Python 3.11.4, what `except*` raises is wrapped in a group again.
+    except ExceptionGroup as group:
+        failures, others = group.split(OSError)
+        if failures is None or others:
+            raise
+        raise _first_leaf(failures) from None
 
 
 def _first_leaf(error: BaseException) -> BaseException:

@@ -16,9 +16,10 @@ from harnessd.memory.conversations import Conversation
 from harnessd.memory.handoff import Handoff
 from harnessd.memory.host_loading import LoadedFiles
 from harnessd.memory.knowledge import Knowledge, KnowledgeSource
+from harnessd.memory.offering import Occasion
 from harnessd.memory.packing import ContextPiece, PackedContext, Size
 from harnessd.memory.paths_in_play import Work
-from harnessd.memory.recalling import Occasion, Recalled
+from harnessd.memory.recalling import Recalled
 from harnessd.memory.search import Searcher, SearchRequest
 from harnessd.memory.statements.prompts import read_prompt
 from harnessd.projects.project_records import Place

@@ -5,24 +5,24 @@ a mistake that a rule has corrected; and arrives only after whatever has replace
 anything, so there a message must also match beyond chance, and is cut to the sentences that matter.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from harness_protocol.recall import ContextItem, Hit
-from harnessd.memory import passages, pieces, replacements, threads
+from harnessd.memory import passages, pieces, threads
 from harnessd.memory.knowledge import Knowledge
+from harnessd.memory.offering import LeftOut, Occasion, Offers
 from harnessd.memory.packing import ContextPiece
-from harnessd.memory.replacements import Replacement
 from harnessd.memory.rule_choice import RuleChoice
 from harnessd.memory.statements import kinds, passing_state, reactions
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.prompts import read_prompt
 from harnessd.memory.statements.reading import read
-from harnessd.memory.statements.statement import Keys, Statement, notable, telling
+from harnessd.memory.statements.statement import Statement, notable, telling
 from harnessd.memory.statements.tokens import SORT_KEYS
 
 if TYPE_CHECKING:
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 # For so long, what was pushed or passing on a branch is still worth knowing there.
 _STATE_HOLDS_S = 12 * 3600
-_HITS_WITH_A_LATEST_WORD = 5
 # Unasked, a prompt gets so many of the user's captured messages, excerpts of what agents wrote, chunks of files,
 # and records of runs.
 _MAX_STATEMENTS = 6
@@ -42,20 +41,6 @@ _SAME_TASK = 0.5
 _TOOL_LINE_COVERAGE = 0.3
 
 
-@dataclass(frozen=True)
-class Occasion:
-    """Who is to be reminded, and of what."""
-
-    query: str
-    now: str
-    branch: str = ""
-    is_unasked: bool = False  # it is for a hook or a run
-    wants_all_rules: bool = False  # it is the start of a conversation, or a run's turn
-    given_ids: Collection[str] = ()  # what the conversation has had before
-    # Whether a message, by its thread and seq, is still before the agent's eyes.
-    is_in_sight: Callable[[str | None, int | None], bool] = lambda thread, seq: False
-
-
 @dataclass
 class Recalled:
     """What to offer, the most important first, and why each other hit was left out."""
@@ -64,10 +49,6 @@ class Recalled:
     bearing_rule_ids: set[str] = field(default_factory=set)
     pieces: list[ContextPiece] = field(default_factory=list)
     omitted: list[ContextItem] = field(default_factory=list)
-
-
-class _LeftOut(Exception):
-    """A hit is not offered. The message says why."""
 
 
 def recall(knowledge: Knowledge, occasion: Occasion, hits: Sequence[Hit]) -> Recalled:
@@ -84,16 +65,13 @@ class _Recall:
         self._hits = hits
         self._prompt = read_prompt(occasion.query)
         self._rules = RuleChoice(knowledge, self._prompt, hits)
-        self._pieces: dict[str, ContextPiece] = {}
-        # The later messages and memories that already have a statement that they replace beside them.
-        self._explained: set[str] = set()
+        self._offers = Offers(knowledge, occasion, self._prompt)
         # The sentences that made the rules which are given, by their message's id.
         self._given_as_rules: dict[str, set[str]] = {}
         self._statements_left = _MAX_STATEMENTS
         self._excerpts_left = _MAX_EXCERPTS
         self._chunks_left = _MAX_CHUNKS
         self._records_left = _MAX_RECORDS
-        self._latest_words_left = _HITS_WITH_A_LATEST_WORD
 
     @cached_property
     def _relevance(self) -> "Relevance":
@@ -108,9 +86,9 @@ class _Recall:
         for hit in sorted(self._hits, key=self._precedence):
             try:
                 self._consider(hit)
-            except _LeftOut as reason:
+            except LeftOut as reason:
                 recalled.omitted.append(pieces.of_hit(hit, self._occasion.query).listed(str(reason)))
-        recalled.pieces = list(self._pieces.values())
+        recalled.pieces = list(self._offers.pieces.values())
         return recalled
 
     def _recall_rules(self) -> Recalled:
@@ -136,30 +114,27 @@ class _Recall:
             return 1
         return 2
 
-    def _is_in_sight(self, hit: Hit) -> bool:
-        return self._occasion.is_in_sight(hit.thread, hit.seq) or self._knowledge.is_loaded(hit)
-
     def _consider(self, hit: Hit) -> None:
         """Offer a hit, with what has replaced it."""
-        if hit.id in self._pieces or self._is_in_sight(hit):
+        if hit.id in self._offers.pieces or self._offers.is_in_sight(hit):
             return
         if (
             not self._relevance.is_above_the_floor(hit)
             and not self._is_a_short_answer(hit)
             and not self._is_plainly_about_it(hit)
         ):
-            raise _LeftOut(f"it is below the relevance floor: {pieces.describe_match(hit)}")
+            raise LeftOut(f"it is below the relevance floor: {pieces.describe_match(hit)}")
         if hit.kind == "chunk":
             self._offer_chunk(hit)
         elif hit.role == "system" and (hit.thread or "").startswith(threads.RUN_PREFIX):
             self._offer_record(hit)
         elif hit.kind == "memory":
-            self._offer(hit, read(hit.text))
+            self._offers.add(hit, read(hit.text))
         elif self._occasion.is_unasked:
             self._put_the_reply_first(hit)
-            self._offer(hit, self._what_matters(hit))
+            self._offers.add(hit, self._what_matters(hit))
         else:
-            self._offer(hit, self._what_is_current(hit))
+            self._offers.add(hit, self._what_is_current(hit))
 
     def _put_the_reply_first(self, hit: Hit) -> None:
         """Offer what the user said of such work the last time. An answer that they found fault with is left out."""
@@ -174,15 +149,15 @@ class _Recall:
         reply = self._knowledge.reply_to(hit)
         if reply is None:
             return
-        is_new = reply.id not in self._pieces and reply.id not in self._given_as_rules
-        if is_new and not self._is_in_sight(reply) and self._is_a_lesson_for_the_prompt(reply, hit):
-            with suppress(_LeftOut):
-                self._offer(reply, read(reply.text))
+        is_new = reply.id not in self._offers.pieces and reply.id not in self._given_as_rules
+        if is_new and not self._offers.is_in_sight(reply) and self._is_a_lesson_for_the_prompt(reply, hit):
+            with suppress(LeftOut):
+                self._offers.add(reply, read(reply.text))
         is_given = reply.id in self._given_as_rules or (
-            reply.id in self._pieces and reactions.teaches(reply.text)
+            reply.id in self._offers.pieces and reactions.teaches(reply.text)
         )
         if is_an_answer and (is_given or reactions.objects(reply.text)):
-            raise _LeftOut(f"the user objected to it, in {reply.id}")
+            raise LeftOut(f"the user objected to it, in {reply.id}")
 
     def _is_a_lesson_for_the_prompt(self, reply: Hit, work: Hit) -> bool:
         if not passages.is_short(work) or not reactions.teaches(reply.text):
@@ -226,29 +201,29 @@ class _Recall:
 
     def _offer_chunk(self, hit: Hit) -> None:
         if self._occasion.is_unasked and not self._chunks_left:
-            raise _LeftOut("there are better chunks")
+            raise LeftOut("there are better chunks")
         self._chunks_left -= 1
-        self._pieces[hit.id] = pieces.of_hit(hit, self._occasion.query)
+        self._offers.pieces[hit.id] = pieces.of_hit(hit, self._occasion.query)
 
     def _offer_record(self, hit: Hit) -> None:
         """Offer the record that a run has left, if the run is still in that state and had much the same task."""
         if not self._knowledge.is_last_of_its_thread(hit):
-            raise _LeftOut("that run has moved on")
+            raise LeftOut("that run has moved on")
         if self._occasion.is_unasked and (hit.coverage < _SAME_TASK or not self._records_left):
-            raise _LeftOut("that run's task is not close enough")
+            raise LeftOut("that run's task is not close enough")
         self._records_left -= 1
-        self._pieces[hit.id] = pieces.of_hit(hit, self._occasion.query)
+        self._offers.pieces[hit.id] = pieces.of_hit(hit, self._occasion.query)
 
     def _what_is_current(self, hit: Hit) -> list[Statement]:
         """Return a message's sentences, less passing state and what is given as a rule."""
         if hit.id in self._knowledge.lessons.dropped_messages:
-            raise _LeftOut("it made a rule that was dropped")
+            raise LeftOut("it made a rule that was dropped")
         statements = read(hit.text)
         if not passages.is_the_users(hit) and any(map(self._rules.is_a_mistake, statements)):
-            raise _LeftOut("a rule has corrected it")
+            raise LeftOut("a rule has corrected it")
         kept = [statement for statement in statements if Cue.RETRACTED not in statement.cues]
         if len(kept) < len(statements) and not any(map(kinds.decides, kept)):
-            raise _LeftOut("it was taken back at once")
+            raise LeftOut("it was taken back at once")
         if hit.role != "tool" and not self._is_of_the_moment(hit):
             kept = [statement for statement in kept if not passing_state.is_told_by(statement)]
             if self._prompt.asks_how_things_stand:
@@ -262,7 +237,7 @@ class _Recall:
                     statement for statement in kept if kinds.decides(statement) or kinds.defines(statement)
                 ]
             if statements and not kept:
-                raise _LeftOut("it tells the state of another time or branch")
+                raise LeftOut("it tells the state of another time or branch")
         if hit.id in self._given_as_rules:
             kept = [
                 statement
@@ -270,7 +245,7 @@ class _Recall:
                 if not any(statement.text in said for said in self._given_as_rules[hit.id])
             ]
             if not any(map(kinds.decides, kept)):
-                raise _LeftOut("it is given as a rule")
+                raise LeftOut("it is given as a rule")
         return kept
 
     def _what_matters(self, hit: Hit) -> list[Statement]:
@@ -278,7 +253,7 @@ class _Recall:
         prompt = self._prompt
         if hit.role == "tool":
             if not prompt.asks_for_tool_lines or hit.coverage < _TOOL_LINE_COVERAGE:
-                raise _LeftOut("it is a tool's line, which the prompt does not ask for")
+                raise LeftOut("it is a tool's line, which the prompt does not ask for")
             return self._what_is_current(hit)
         is_the_users = passages.is_the_users(hit)
         if prompt.is_small_talk or (
@@ -286,13 +261,13 @@ class _Recall:
             and not passages.prescribes_for(hit, prompt)
             and not self._is_plainly_about_it(hit)
         ):
-            raise _LeftOut("the prompt is an everyday one")
+            raise LeftOut("the prompt is an everyday one")
         is_short_answer = self._is_a_short_answer(hit)
         if hit.said_as and is_the_users and not self._statements_left:
-            raise _LeftOut("there are better statements")
+            raise LeftOut("there are better statements")
         if not is_short_answer:
             if not is_the_users and not self._excerpts_left:
-                raise _LeftOut("there are better excerpts")
+                raise LeftOut("there are better excerpts")
             # Most fail here, before their sentences are read.
             self._require_beyond_chance(hit, hit.text)
         kept = self._what_is_current(hit)
@@ -302,9 +277,9 @@ class _Recall:
             kept = passages.choose(hit, kept, prompt, self._relevance.worth)
             self._require_beyond_chance(hit, kept[0].text if kept else "")
         elif not is_short_answer and self._was_another_task(hit, kept):
-            raise _LeftOut("it was another task")
+            raise LeftOut("it was another task")
         if not passages.adds_something(kept, prompt):
-            raise _LeftOut("it adds nothing to the prompt")
+            raise LeftOut("it adds nothing to the prompt")
         if hit.said_as and is_the_users:
             self._statements_left -= 1
         if not is_the_users and not is_short_answer:
@@ -317,7 +292,7 @@ class _Recall:
         if len(stated) == len(statements):
             return
         if not stated:
-            raise _LeftOut("it only asks or orders")
+            raise LeftOut("it only asks or orders")
         self._require_beyond_chance(hit, " ".join(statement.text for statement in stated))
 
     def _was_another_task(self, hit: Hit, statements: Sequence[Statement]) -> bool:
@@ -337,7 +312,7 @@ class _Recall:
             or any(map(kinds.prescribes, read(passage)))
         )
         if not self._relevance.is_beyond_chance(hit, passage, is_the_users=has_a_head_start):
-            raise _LeftOut("it may match by chance")
+            raise LeftOut("it may match by chance")
 
     def _is_of_another_feature(self, hit: Hit) -> bool:
         return hit.branch not in (None, "main", "master", self._occasion.branch)
@@ -348,100 +323,3 @@ class _Recall:
         now = self._occasion.now
         age = datetime.fromisoformat(now) - datetime.fromisoformat(hit.at or now)
         return age.total_seconds() < _STATE_HOLDS_S
-
-    def _offer(self, hit: Hit, statements: Sequence[Statement]) -> None:
-        """Offer these sentences of a hit, after what has replaced them."""
-        is_unasked = self._occasion.is_unasked
-        if is_unasked and statements and all(map(self._prompt.replaces, statements)):
-            raise _LeftOut("the prompt replaces it")
-        chain = self._knowledge.replacements.chain(hit, statements)
-        # An order to undo it, just given, needs the statement most of all.
-        if not chain or (self._is_in_sight(chain[0].hit) and kinds.orders_a_change(chain[0].statement)):
-            has_an_update = self._offer_updates(hit, statements)
-            piece = self._piece(hit, statements)
-            self._pieces[hit.id] = _marked_as_updated(piece) if has_an_update else piece
-            return
-        last = chain[-1]
-        # As when "I committed it" is followed by "revert the commit". Neither tells anything today.
-        is_undone = kinds.is_talk_of_the_moment(last.statement) and not last.statement.adopted
-        if is_unasked and is_undone and not passages.is_the_users(hit):
-            raise _LeftOut(f"it was undone by {last.hit.id}")
-        has_an_update = self._offer_updates(last.hit, replacements.with_its_sequel(last.hit, last.statement))
-        self._offer_later(last, _marked_as_updated if has_an_update else None)
-        for link in reversed(chain[:-1]):
-            self._offer_later(link, _marked_as_replaced)
-        successor = chain[0].hit
-        # One earlier statement tells what the later one is about. More only mislead.
-        if (
-            is_unasked
-            and hit.kind == "message"
-            and (successor.id in self._explained or self._is_in_sight(successor))
-        ):
-            raise _LeftOut(f"it was replaced by {successor.id}")
-        self._explained.add(successor.id)
-        if is_unasked and not passages.is_the_users(hit):
-            statements = chain[0].replaced
-        piece = self._piece(hit, statements)
-        is_reinstated = len(chain) > 1 and telling(chain[-1].statement.adopted) & chain[0].replaced[0].choices
-        self._pieces[hit.id] = piece if is_reinstated else _marked_as_replaced(piece, successor.id)
-
-    def _offer_updates(self, hit: Hit, statements: Sequence[Statement], told: Keys = frozenset()) -> bool:
-        """Put later news of the same tool first, and leave it to the agent what that means. False if there is none."""
-        if hit.speaker or hit.role == "tool" or not self._latest_words_left:
-            return False
-        self._latest_words_left -= 1
-        # The search has looked for the prompt's own subject.
-        told |= self._prompt.keys.difference(*(statement.choices for statement in statements))
-        updates = self._knowledge.replacements.news(hit, statements, self._is_in_sight, told)
-        for update in updates:
-            self._offer_update(update, _keys_of(statements))
-        return bool(updates)
-
-    def _offer_update(self, update: Replacement, earlier_keys: Keys) -> None:
-        """What it brought in may have gone too."""
-        said = replacements.with_its_sequel(update.hit, update.statement)
-        chain = self._knowledge.replacements.chain(update.hit, said)
-        if chain:
-            self._offer_later(chain[-1], None)
-            self._offer_later(update, _marked_as_replaced)
-            return
-        successors = replacements.successors_in(said)
-        is_a_step = bool(successors) and self._offer_updates(update.hit, successors, earlier_keys)
-        self._offer_later(update, _marked_as_updated if is_a_step else None)
-
-    def _offer_later(self, later: Replacement, mark: Callable[[ContextPiece], ContextPiece] | None) -> None:
-        hit = later.hit
-        if self._is_in_sight(hit) or (
-            hit.id in self._pieces and later.statement.text in self._pieces[hit.id].text
-        ):
-            return
-        statements: Sequence[Statement] = read(hit.text)
-        if self._occasion.is_unasked and not passages.is_short(hit):
-            statements = replacements.with_its_sequel(hit, later.statement)
-        piece = replace(self._piece(hit, statements), reason="it is later word on an earlier statement")
-        self._pieces[hit.id] = mark(piece) if mark else piece
-
-    def _piece(self, hit: Hit, statements: Sequence[Statement]) -> ContextPiece:
-        piece = pieces.of_hit(hit, self._occasion.query, self._occasion.branch)
-        is_whole = len(statements) == len(read(hit.text))
-        if hit.kind == "memory" or (is_whole and (passages.is_short(hit) or not self._occasion.is_unasked)):
-            return piece
-        if hit.role == "tool":
-            return piece
-        text = passages.join(hit.text, statements)
-        return replace(
-            piece, text=text, origin={**piece.origin, "part": not is_whole}, focus=pieces.focus_at(0)
-        )
-
-
-def _keys_of(statements: Sequence[Statement]) -> Keys:
-    return frozenset(key for statement in statements for key in statement.keys)
-
-
-def _marked_as_updated(piece: ContextPiece) -> ContextPiece:
-    return replace(piece, origin={**piece.origin, "update": "above"})
-
-
-def _marked_as_replaced(piece: ContextPiece, successor: str = "a later statement") -> ContextPiece:
-    reason = f"{piece.reason}, but it was replaced by {successor}"
-    return replace(piece, origin={**piece.origin, "replaced": True}, reason=reason, replaced_by=successor)

@@ -1,28 +1,15 @@
-"""The run.* methods. Each finds its run, calls the command of the same name in `runs/commands/`, and shows it."""
+"""The methods that change a run. Each finds it, calls its command in `runs/commands/`, and shows it."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial, wraps
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from anyio import to_thread
 from msgspec import structs
 
 from harness_protocol import decisions
 from harness_protocol import runs as wire
-from harness_protocol.batches import StartBatch
-from harness_protocol.calls import StreamEnd
-from harness_protocol.redaction import redact
 from harness_protocol.runs import Run, RunState
-from harness_protocol.timeline import ShowTimeline, Timeline
 from harnessd.api.context import Context
-from harnessd.api.delivery import imported
-from harnessd.candidates.starting import start_candidates
-from harnessd.delivery import tickets
-from harnessd.delivery.remotes import Remotes
-from harnessd.execution import logs
-from harnessd.projects.tracker import ProjectTracker
 from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.commands import (
     answer,
@@ -39,182 +26,22 @@ from harnessd.runs.commands import (
     takeover,
     verify,
 )
-from harnessd.runs.commands import run as run_command
-from harnessd.runs.commands.creation import NewRun, RunCreator, RunRequest
+from harnessd.runs.commands.creation import NewRun, RunCreator
 from harnessd.runs.commands.feedback import Feedback
 from harnessd.runs.phases import run_memory
-from harnessd.runs.state import approvals, news, records
-from harnessd.runs.state.activity import RunActivity
+from harnessd.runs.state import approvals, records
 from harnessd.runs.state.client_envs import RunEnvs
-from harnessd.runs.views import inbox, revealing, timeline
 from harnessd.runs.views.run_views import RunViews
 from harnessd.runs.views.selection import RunFilter, RunSelector, any_run
 from harnessd.runs.worktrees import roots
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.workflow import states
-from harnessd.workflow.contract import Choices
 from harnessd.workflow.states import Trigger
 
 T = TypeVar("T")
 # A command, given the request's commit and the run's id. It returns that id.
 RunCommand = Callable[[Commit, str], Awaitable[str]]
-
-
-async def start_run(context: Context, call: wire.StartRun) -> wire.Started:
-    """Start a run, for a task or an issue."""
-    daemon = context.daemon
-
-    async def action(commit: Commit) -> NewRun:
-        task = call.task
-        ticket = None
-        if call.issue:
-            ticket = await tickets.fetch(
-                daemon.part(Remotes), daemon.git_runner, call.issue, call.cwd, call.env
-            )
-            if not task.strip():
-                task = ticket.task
-        request = replace(await new_request(context, call, task, detach=call.detach), ticket=ticket)
-        request.choices.title = redact(" ".join((call.title or "").split())) or None
-        start = run_command.start_run
-        if call.best_of:
-            start = partial(start_candidates, count=call.best_of, agents=call.agents)
-        return await start(
-            daemon.part(RunCreator),
-            registering(context, commit),
-            call.cwd,
-            request,
-            call.base,
-            include_dirty=call.include_dirty,
-        )
-
-    return await started(context, await context.once(call, NewRun, action))
-
-
-async def new_request(
-    context: Context, call: wire.StartRun | StartBatch, task: str, *, detach: bool
-) -> RunRequest:
-    """The request for a task, from the params that a run and a batch share."""
-    choices = Choices(
-        agent=call.agent,
-        workflow=call.workflow,
-        mode=call.mode,
-        checks=call.checks,
-        must_pass=[test.strip() for test in call.must_pass],
-        profile=call.profile,
-        model=call.model,
-        max_attempts=call.max_attempts,
-        gates=list(call.gates),
-    )
-    after = await find_parents(context, call.after)
-    return RunRequest(task, choices, call.env, detach, land=call.land, after=after, goes_first=call.next)
-
-
-async def find_parents(context: Context, names: Sequence[str]) -> list[str]:
-    return [await context.daemon.part(RunSelector).to_read(None, name) for name in names]
-
-
-def registering(context: Context, commit: Commit) -> Commit:
-    """A commit that first registers the request's project. So a dry run leaves no mark in the repository."""
-
-    async def register_and_commit(write: Callable[[Transaction], T]) -> T:
-        await context.daemon.part(ProjectTracker).follow(context.location, register=True)
-        return await commit(write)
-
-    return register_and_commit
-
-
-async def retry_run(context: Context, call: wire.RetryRun) -> wire.Started:
-    """Start a run from the work of one that has ended."""
-    daemon = context.daemon
-
-    async def action(commit: Commit) -> NewRun:
-        run_id = await daemon.part(RunSelector).to_change(call.cwd, call.run, "retry", retry.RETRYABLE)
-        return await retry.retry(
-            daemon.store,
-            daemon.part(RunCreator),
-            commit,
-            run_id,
-            call.env,
-            detach=call.detach,
-            agent=call.agent,
-            model=call.model,
-            max_attempts=call.max_attempts,
-            goes_first=call.next,
-            land=call.land,
-            as_typed=call.as_typed,
-        )
-
-    return await started(context, await context.once(call, NewRun, action))
-
-
-async def list_runs(context: Context, call: wire.ListRuns) -> wire.Runs:
-    git_dir = await _git_dir_or_none(context, call.cwd)
-    return wire.Runs(runs=await context.daemon.part(RunViews).listing(git_dir, call.limit))
-
-
-async def read_inbox(context: Context, call: decisions.ReadInbox) -> decisions.Inbox:
-    git_dir = await _git_dir_or_none(context, call.cwd)
-    return await inbox.read(context.daemon.part(RunViews), git_dir, context.daemon.clock.wall())
-
-
-async def clear_inbox(context: Context, call: decisions.ClearInbox) -> decisions.Inbox:
-    git_dir = await _git_dir_or_none(context, call.cwd)
-
-    async def action(commit: Commit) -> int:
-        return await commit(partial(news.clear, git_dir=git_dir))
-
-    await context.once(call, int, action)
-    return await inbox.read(context.daemon.part(RunViews), git_dir, context.daemon.clock.wall())
-
-
-async def show_run(context: Context, call: wire.ShowRun) -> Run:
-    """Show a run of this daemon's, or one that was imported."""
-    exported = await imported(context, call)
-    if exported:
-        return exported.run
-    receipt = await context.daemon.part(RunViews).show(await _select(context, call))
-    if call.hidden and revealing.has_hidden_checks(receipt) and await context.is_from_a_person():
-        return await context.daemon.store.read(partial(revealing.reveal, receipt=receipt))
-    return receipt
-
-
-async def show_timeline(context: Context, call: ShowTimeline) -> Timeline:
-    """Show the timeline of a run of this daemon's, or of one that was imported."""
-    exported = await imported(context, call)
-    if exported:
-        return timeline.from_export(exported.run, exported.events)
-    run_id = await _select(context, call)
-    return await context.daemon.store.read(lambda db: timeline.read(db, run_id))
-
-
-async def wait_for_run(context: Context, call: wire.WaitForRun) -> Run:
-    return await context.daemon.part(RunViews).wait(await _select(context, call))
-
-
-async def diff_run(context: Context, call: wire.DiffRun) -> wire.Diff:
-    return await context.daemon.part(RunViews).diff(await _select(context, call))
-
-
-async def read_logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
-    """Stream a run's logs from a cursor and, with `follow`, go on until the run stops."""
-    daemon = context.daemon
-    run_id = await _select(context, call)
-    folder = daemon.folders.logs(run_id)
-    if call.prompts:
-        folder /= logs.PROMPTS
-    cursor = call.after
-    with_hidden = call.hidden and await context.is_from_a_person()
-    while True:
-        more = daemon.part(RunActivity).changed_or_logged.upcoming()
-        is_last_round = not call.follow or not await daemon.part(RunViews).is_working(run_id)
-        while piece := await to_thread.run_sync(logs.read_logs, folder, cursor, with_hidden):
-            context.outlet.item(piece)
-            cursor = piece.cursor
-            await context.outlet.drained()
-        if is_last_round:
-            return StreamEnd()
-        await more.wait()
 
 
 async def pause_run(context: Context, call: wire.PauseRun) -> Run:
@@ -370,13 +197,6 @@ async def dismiss_run(context: Context, call: decisions.DismissRun) -> Run:
     return await change_run(context, call, [RunState.FAILED], command, dismiss.is_in_inbox)
 
 
-async def started(context: Context, new_run: NewRun) -> wire.Started:
-    """The answer to a request that starts a run."""
-    if new_run.run_id is None:
-        return wire.Started(plan=new_run.plan, run=None)
-    return wire.Started(plan=new_run.plan, run=await context.daemon.part(RunViews).show(new_run.run_id))
-
-
 async def change_run(
     context: Context,
     call: wire.RunWrite[Any],
@@ -416,16 +236,6 @@ async def _do_nothing(commit: Commit, run_id: str) -> str:
     return run_id
 
 
-async def _select(context: Context, call: wire.RunRead[Any] | wire.ReadLogs) -> str:
-    return await context.daemon.part(RunSelector).to_read(call.cwd, call.run)
-
-
-async def _git_dir_or_none(context: Context, cwd: str | None) -> Path | None:
-    if not cwd:
-        return None
-    return (await context.daemon.git_runner.locate(cwd)).git_dir
-
-
 async def _with_run_of_approval(
     context: Context, call: decisions.ApproveRun | decisions.RejectRun
 ) -> wire.RunWrite[Run]:
@@ -437,16 +247,6 @@ async def _with_run_of_approval(
 
 
 HANDLERS = (
-    start_run,
-    retry_run,
-    list_runs,
-    read_inbox,
-    clear_inbox,
-    show_run,
-    show_timeline,
-    wait_for_run,
-    diff_run,
-    read_logs,
     pause_run,
     cancel_run,
     resume_run,
