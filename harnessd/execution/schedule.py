@@ -1,7 +1,7 @@
 """Which checks a change calls for, and in what order. Pure."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from harnessd.config import runner_names
 from harnessd.config.patterns import matcher
@@ -74,3 +74,13 @@ def in_order(
         ordered.append(next(name for name in waiting if unmet.isdisjoint(checks[name].needs)))
         waiting.remove(ordered[-1])
     return ordered
+
+
+def independent_groups(checks: Mapping[str, Check], ordered: Sequence[str]) -> list[list[str]]:
+    """Part checks that are in order into groups with no `needs` between them, sorted by their last checks."""
+    groups: list[list[str]] = []
+    for name in ordered:
+        needed = [group for group in groups if not set(checks[name].needs).isdisjoint(group)]
+        groups = [group for group in groups if group not in needed]
+        groups.append([*(other for group in needed for other in group), name])
+    return groups

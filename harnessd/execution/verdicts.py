@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from harness_protocol.projects import Counts, Evidence, Location, Refusal, RuntimeUsed
+from harness_protocol.projects import Counts, Evidence, Location, MachineLoad, Refusal, RuntimeUsed
 from harness_protocol.redaction import redact
 from harnessd.config import shell_steps
 from harnessd.config.project import Check
@@ -40,6 +40,7 @@ class CheckOutcome(Struct, kw_only=True):
     runtime: RuntimeUsed | None = None
     cpu_s: float | None = None
     peak_memory_bytes: int | None = None
+    load: MachineLoad | None = None
     output_locations: list[Location] = []
     mentions: dict[str, int] = {}  # how often its output names each file, if only new problems count
     test_locations: dict[str, list[Location]] = {}
@@ -76,6 +77,7 @@ def judge(name: str, check: Check, outcome: CheckOutcome, must_pass: Sequence[st
         runtime=outcome.runtime,
         cpu_s=outcome.cpu_s,
         peak_memory_bytes=outcome.peak_memory_bytes,
+        load=outcome.load,
     )
     if reason:
         evidence.status = "failed"

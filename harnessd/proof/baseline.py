@@ -2,6 +2,8 @@
 
 Conclusive outcomes are cached, and shared by every run and by `hctl init`; a timeout, for example, is not. The key of
 an outcome is a digest of all that decides what its check does, so after a change of settings the check runs again.
+
+The outcomes on a tree that has passed go into the same cache, so that tree is not checked again as the next base.
 """
 
 import re
@@ -19,6 +21,7 @@ from harnessd.execution import concealing, old_problems, schedule, verdicts
 from harnessd.execution.verdicts import CheckOutcome
 from harnessd.git.repository import Saved
 from harnessd.proof.tampering import reported_tests
+from harnessd.workspace.side_by_side import run_side_by_side
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.suite import Suite
 from harnessd.workspace.workspaces import Workspaces
@@ -96,6 +99,9 @@ class Baseline:
 
     async def obtain(self, spec: WorkspaceSpec, names: Collection[str], *, fresh: bool = False) -> None:
         """Run each of these checks whose outcome is not known. With `fresh`, a cached outcome does not count."""
+        if not fresh:
+            await self.recall(spec, names)
+            names = [name for name in names if self._key(spec, name) not in self._outcomes]
         if not names:
             return
         async with AsyncExitStack() as stack:
@@ -118,20 +124,27 @@ class Baseline:
         if "HARNESS_PHASE" in spec.variables:
             spec = spec.with_variables(HARNESS_PHASE="base")
         async with self._workspaces.clean_checkout(spec, self.base.commit, "base-") as workspace:
-            results = await Suite(spec.config.checks, self._must_pass).run(workspace, names)
+            suite = Suite(spec.config.checks, self._must_pass)
+            results = await run_side_by_side(
+                self._workspaces, spec, workspace, self.base.commit, suite, names
+            )
         outcomes = {self._key(spec, name): results.whole_outcomes.get(name) for name in results.evidence}
+        await self.share(spec, self.base.tree, results.whole_outcomes)
+        self._outcomes |= outcomes
+        self._fresh_keys |= set(outcomes)
+
+    async def share(self, spec: WorkspaceSpec, tree: str, outcomes: Mapping[str, CheckOutcome]) -> None:
+        """Cache what whole checks did in a clean checkout of a tree, for whoever has that tree as a base."""
         # The files of a hidden check are no part of the key, and may be edited at any time.
         conclusive = {
-            self._key(spec, name): outcome
-            for name, outcome in results.whole_outcomes.items()
+            self._key(spec, name, tree): outcome
+            for name, outcome in outcomes.items()
             if not spec.config.checks[name].files and await to_thread.run_sync(_is_conclusive, outcome)
         }
         if conclusive:
             await self._cache.save(conclusive)
-        self._outcomes |= outcomes
-        self._fresh_keys |= set(outcomes)
 
-    def _key(self, spec: WorkspaceSpec, name: str) -> str:
+    def _key(self, spec: WorkspaceSpec, name: str, tree: str | None = None) -> str:
         """Digest the settings that decide what a check does. Those that decide how it is judged are left out."""
         config = spec.config
         checks = {
@@ -143,7 +156,7 @@ class Baseline:
         variables = sorted(
             variable for variable in spec.client_env.env if not _SESSION_VARIABLE.match(variable)
         )
-        checkout = [str(spec.checkout.git_dir), self.base.tree, config.setup, config.copy, variables]
+        checkout = [str(spec.checkout.git_dir), tree or self.base.tree, config.setup, config.copy, variables]
         if config.install:
             checkout.append(config.install.run)
         confinement = [spec.runtime.used, spec.runtime.config, config.pass_env, config.hosts]

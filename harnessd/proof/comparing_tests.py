@@ -5,9 +5,11 @@ A change can make the checks pass by weakening them. So once they pass, three th
 1. The tests that ran on the base and on the work. One that is gone or newly skipped is a finding.
 2. The *old tests* on the new code: the work, with the base's test files. If they fail, an expectation was changed.
 3. The *new tests* on the old code: the base, with the work's test files. If they pass there, they show nothing.
+
+The last two run only the test files concerned.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from anyio import to_thread
@@ -18,21 +20,20 @@ from harness_protocol.runs import Concern, Finding, NewTest
 from harnessd.execution import schedule
 from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import MAX_LISTED_TESTS, CheckOutcome
-from harnessd.git import trees
-from harnessd.git.repository import Saved, TreeEntry, listed, printable
+from harnessd.git.repository import listed, printable
 from harnessd.proof.baseline import Baseline
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles, fingerprint
+from harnessd.proof.partial_runs import PartialRuns, TestsByCheck, is_compiled
 from harnessd.proof.passed_work import OnStep, PassedWork
 from harnessd.proof.signs.renamed_tests import renamed_tests
 from harnessd.proof.signs.work import Work
 from harnessd.proof.tampering import reported_tests
+from harnessd.proof.tampering.appended_tests import keeping_old_tests
 from harnessd.proof.tampering.swapped_tests import SwappedTests
 from harnessd.workspace.spec import WorkspaceSpec
-from harnessd.workspace.suite import Suite, SuiteResults
+from harnessd.workspace.suite import SuiteResults
 from harnessd.workspace.workspaces import Workspaces
 
-# The tests that each check reported, by the check's name.
-_TestsByCheck = Mapping[str, Sequence[TestResult]]
 _AddedByCheck = Mapping[str, Sequence[reported_tests.AddedTest]]
 
 
@@ -49,19 +50,6 @@ class ComparedTests:
     new_tests_on_base: Mapping[str, CheckOutcome]
 
 
-def checks_in_doubt(on_base: Mapping[str, CheckOutcome], work: PassedWork, files: ChangedFiles) -> list[str]:
-    """List the checks that seem to have lost a test, or that skip one in a file which the work changed."""
-    touched = {change.path for change in files.tests if change.old}
-    doubted = []
-    for name, outcome in work.outcomes.items():
-        if name not in on_base:
-            continue
-        skips_in_touched_file = any(not test.has_run and test.file in touched for test in outcome.tests)
-        if skips_in_touched_file or reported_tests.weakened(on_base[name].tests, outcome.tests):
-            doubted.append(name)
-    return doubted
-
-
 class Comparer:
     """Makes one comparison, and gathers its caveats on the way."""
 
@@ -75,8 +63,7 @@ class Comparer:
         code: Work,
         on_step: OnStep,
     ) -> None:
-        self._workspaces = workspaces
-        self._spec = spec
+        self._runs = PartialRuns(workspaces, spec, files, work.saved.commit, work.must_pass)
         self._base_commit = baseline.base.commit
         self._work = work
         self._files = files
@@ -119,7 +106,7 @@ class Comparer:
             new_tests_on_base=self._new_tests_on_base.outcomes,
         )
 
-    def _renamed_tests_before(self, replayed: SuiteResults) -> _TestsByCheck:
+    def _renamed_tests_before(self, replayed: SuiteResults) -> TestsByCheck:
         """List the base's tests, under the names that the work gives them."""
         new_names = self._code.renames | renamed_tests(self._code)
         return {
@@ -162,7 +149,7 @@ class Comparer:
         loaded = {test.file for test in found}
         return [test for test in on_base if not (test.is_whole_file and test.file in loaded)] + found
 
-    def _weakened(self, before: _TestsByCheck) -> list[Finding]:
+    def _weakened(self, before: TestsByCheck) -> list[Finding]:
         """Find the tests of the base that no longer count."""
         new_files = {change.path for change in self._files.tests if not change.old}
         # One crash or compile error hides all of a Go package or a Rust crate, whose skips are written in its tests.
@@ -178,7 +165,7 @@ class Comparer:
             in_old_files = [
                 test
                 for test in self._tests_now[name]
-                if test.file not in new_files and (test.file in changed or not _is_compiled(test.file))
+                if test.file not in new_files and (test.file in changed or not is_compiled(test.file))
             ]
             losses.update(
                 reported_tests.unexplained_skips(
@@ -199,7 +186,7 @@ class Comparer:
         )
         return [finding]
 
-    def _unreported_deletions(self, before: _TestsByCheck) -> list[str]:
+    def _unreported_deletions(self, before: TestsByCheck) -> list[str]:
         """List the files of test cases that were deleted, and not just moved, and that no report names."""
         reported = {test.file for tests in before.values() for test in tests}
         written_blobs = {change.new.id for change in self._files.tests if change.new}
@@ -214,23 +201,29 @@ class Comparer:
         """Run the base's version of the tests on the new code, if the work may have changed what they show."""
         changed = [*self._files.tests, *self._swapped.inline]
         edited = {change.path for change in changed if change.old}
-        # A new test file can patch the code as it loads, and so make others pass.
         had_failures = any(
             outcome.status != 0 for name, outcome in self._base_outcomes.items() if name in self._test_checks
         )
-        if not self._test_checks or not (edited or (changed and had_failures)):
+        # New tests can patch the code as they load, and so make others pass.
+        is_needed = bool(changed) and had_failures
+        # With no change but to tests, the old tests on the new code are the base itself.
+        if edited and len(self._files.tests) < len(self._work.changes):
+            is_needed |= bool(edited - await to_thread.run_sync(keeping_old_tests, self._code))
+        has_whole_base = all(name in self._base_outcomes for name in self._test_checks)
+        if not self._test_checks or not (is_needed or (edited and not has_whole_base)):
             return SuiteResults()
         await self._on_step("tests.replayed", "Running the base's version of the tests on the new code")
         wanted_files = None
         # A changed helper or fixture can affect any test.
         if all(self._files.holds_cases(change.path) for change in changed):
             wanted_files = edited | await to_thread.run_sync(self._files_failing_on_base)
-        return await self._check_mixed_tree(
+        return await self._runs.run(
             self._work.saved.commit,
             await to_thread.run_sync(lambda: self._swapped.old),
             {name: self._tests_on_base(name) for name in self._test_checks},
             wanted_files,
             "old-tests-",
+            keeps_names=not self._code.renames,
         )
 
     def _files_failing_on_base(self) -> set[str | None]:
@@ -272,7 +265,7 @@ class Comparer:
         )
         return [finding]
 
-    async def _try_new_tests(self, before: _TestsByCheck) -> list[NewTest]:
+    async def _try_new_tests(self, before: TestsByCheck) -> list[NewTest]:
         """Run the tests that the work adds on the base, and say how each fared there."""
         if not any(change.new for change in (*self._files.tests, *self._swapped.inline)):
             return []
@@ -295,7 +288,7 @@ class Comparer:
         their_files = await to_thread.run_sync(_files_of_added, added, wanted)
         entries = await to_thread.run_sync(lambda: self._swapped.new)
         try:
-            results = await self._check_mixed_tree(
+            results = await self._runs.run(
                 self._base_commit, entries, wanted, their_files or None, "new-tests-"
             )
         except HarnessError as error:
@@ -308,7 +301,7 @@ class Comparer:
                 self._caveats.append(_describe_unreported(name, results))
         return await to_thread.run_sync(_fates_on_base, added, results)
 
-    def _added_tests(self, before: _TestsByCheck) -> _AddedByCheck:
+    def _added_tests(self, before: TestsByCheck) -> _AddedByCheck:
         """List the new tests of each check. Those that fail are left out, with a caveat."""
         added = {
             name: reported_tests.added(before[name], self._tests_now[name]) for name in self._test_checks
@@ -321,54 +314,8 @@ class Comparer:
             )
         return {name: [test for test in tests if test.id not in failing] for name, tests in added.items()}
 
-    async def _check_mixed_tree(
-        self,
-        commit: str,
-        entries: Mapping[str, TreeEntry | None],
-        tests_by_check: _TestsByCheck,
-        wanted_files: Collection[str | None] | None,
-        log_prefix: str,
-    ) -> SuiteResults:
-        """Run the checks on a commit whose test files are replaced by `entries`.
 
-        If the reports tell which file each test is in, files other than `wanted_files` are removed, to save time.
-        """
-        files_by_check = await to_thread.run_sync(_files_by_check, tests_by_check)
-        known_files = {file for files in files_by_check.values() for file in files if file}
-        names = set(files_by_check)
-        unwanted: set[str] = set()
-        if wanted_files is not None and all(files_by_check.values()) and known_files.issuperset(wanted_files):
-            names = {
-                name
-                for name, files in files_by_check.items()
-                if None in files or not files.isdisjoint(wanted_files)
-            }
-            unwanted = known_files.difference(wanted_files)
-
-        def make_commit() -> Saved:
-            removed = removable_test_files(self._files, self._work.saved.commit, unwanted)
-            project_git = self._workspaces.project_git(self._spec)
-            return trees.altered(project_git, commit, {**entries, **dict.fromkeys(removed)})
-
-        mixed = await to_thread.run_sync(make_commit)
-        async with self._workspaces.clean_checkout(self._spec, mixed.commit, log_prefix) as workspace:
-            return await Suite(self._checks, self._work.must_pass).run(workspace, names)
-
-
-def removable_test_files(files: ChangedFiles, commit: str, unwanted: Collection[str]) -> set[str]:
-    """Pick those of these test files that the other tests of a commit can do without. Does blocking I/O."""
-    # The test files of a Go package or a Rust crate are compiled together, and use each other's helpers.
-    separate = {file for file in unwanted if files.holds_cases(file) and not _is_compiled(file)}
-    if not separate:
-        return set()
-    return separate - files.referred_to(commit, separate)
-
-
-def _files_by_check(tests_by_check: _TestsByCheck) -> dict[str, set[str | None]]:
-    return {name: {test.file for test in tests} for name, tests in tests_by_check.items()}
-
-
-def _files_of_added(added: _AddedByCheck, reported: _TestsByCheck) -> set[str | None]:
+def _files_of_added(added: _AddedByCheck, reported: TestsByCheck) -> set[str | None]:
     functions = {test.function for tests in added.values() for test in tests}
     return {
         test.file
@@ -385,10 +332,6 @@ def _fates_on_base(added: _AddedByCheck, on_base: SuiteResults) -> list[NewTest]
         for test_id, fate in reported_tests.fates(tests, _tests_of(on_base.outcomes, name)).items()
     ]
     return new_tests[:MAX_LISTED_TESTS]
-
-
-def _is_compiled(file: str | None) -> bool:
-    return file is not None and file.endswith((".go", ".rs"))
 
 
 def _tests_of(outcomes: Mapping[str, CheckOutcome], name: str) -> list[TestResult]:

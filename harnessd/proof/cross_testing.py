@@ -12,7 +12,7 @@ from harnessd.git import trees
 from harnessd.git.repository import Git, Saved
 from harnessd.proof.baseline import Baseline
 from harnessd.proof.changed_files import ChangedFiles
-from harnessd.proof.comparing_tests import removable_test_files
+from harnessd.proof.partial_runs import removable_test_files
 from harnessd.proof.signs.reading import read_work
 from harnessd.proof.tampering import reported_tests
 from harnessd.proof.tampering.reported_tests import AddedTest, Fate

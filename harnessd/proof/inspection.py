@@ -17,8 +17,9 @@ from harness_protocol.events import digest
 from harness_protocol.runs import Concern, Finding, NewTest
 from harnessd.proof import sign_kinds
 from harnessd.proof.baseline import Baseline
+from harnessd.proof.cached_base import confirm_cached_base
 from harnessd.proof.changed_files import ChangedFiles
-from harnessd.proof.comparing_tests import ComparedTests, Comparer, checks_in_doubt
+from harnessd.proof.comparing_tests import ComparedTests, Comparer
 from harnessd.proof.measuring.measurement import Witness
 from harnessd.proof.measuring.shown import CheckedChange, find_what_is_shown
 from harnessd.proof.passed_work import OnStep, PassedWork
@@ -69,9 +70,7 @@ async def inspect(
         work.task,
     )
     code = await to_thread.run_sync(read_work, project_git, work.saved.commit, files, work.task)
-    # The machine may have changed since the cache was filled. An old skip must neither accuse nor excuse.
-    in_doubt = await to_thread.run_sync(checks_in_doubt, baseline.known(spec), work, files)
-    await baseline.obtain(spec, in_doubt, fresh=True)
+    await confirm_cached_base(workspaces, spec, baseline, work, files, code)
     compared = await Comparer(workspaces, spec, baseline, work, files, code, on_step).compare()
     findings = compared.findings + await to_thread.run_sync(files.protected, work.hook_paths)
     signs = await to_thread.run_sync(_read_signs, code, work, compared, findings)

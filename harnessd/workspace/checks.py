@@ -30,6 +30,7 @@ from harnessd.execution.sandbox.policy import Access
 from harnessd.execution.sandbox.refusals import SandboxRefused
 from harnessd.execution.verdicts import CheckOutcome, is_listed, judge, says_only_that_tests_failed
 from harnessd.git.repository import listed
+from harnessd.work import load
 from harnessd.workspace.workspace import QUOTED_OUTPUT_CHARS, FinishedCommand, Workspace
 
 # Without these, one broken import, or a project's `addopts = "-x"`, hides every later result.
@@ -132,6 +133,7 @@ async def _try_once(workspace: Workspace, name: str, check: Check) -> CheckOutco
             hosts=check.hosts or (),
             program=values.argv(check.run)[0],
         )
+        cpu_before = await to_thread.run_sync(load.cpu_times)
         finished = await workspace.run_logged(
             _log_name(name, check),
             source.command,
@@ -140,7 +142,10 @@ async def _try_once(workspace: Workspace, name: str, check: Check) -> CheckOutco
             access,
             on_output,
         )
-        return await to_thread.run_sync(_describe, workspace, check, steps, finished, source)
+        machine_load = await to_thread.run_sync(load.load_since, cpu_before)
+        outcome = await to_thread.run_sync(_describe, workspace, check, steps, finished, source)
+        outcome.load = machine_load
+        return outcome
 
 
 def _expect_reports(check: Check, checkout: Path, report_folder: Path) -> Reports:

@@ -12,7 +12,7 @@ from harnessd.git.repository import Checkout
 from harnessd.workspace.client_env import ClientEnv
 
 
-async def _say_nothing(text: str) -> None: ...
+async def say_nothing(text: str) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,7 @@ class WorkspaceSpec:
     stopwatch: Stopwatch  # stopped while the work waits for others
     owner: str | None = None  # the id that children and failed teardowns are reported under
     variables: Mapping[str, str] = field(default_factory=dict)  # the HARNESS_* that commands get
-    say_waiting: Callable[[str], Awaitable[object]] = _say_nothing
+    say_waiting: Callable[[str], Awaitable[object]] = say_nothing
 
     def with_variables(self, **variables: str) -> Self:
         return replace(self, variables={**self.variables, **variables})

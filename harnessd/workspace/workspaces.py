@@ -29,6 +29,8 @@ from harnessd.execution.runtimes import Role
 from harnessd.git import checkouts
 from harnessd.git.copies import Copies
 from harnessd.git.repository import Checkout
+from harnessd.work.load import LoadGauge
+from harnessd.work.pools import Pool
 from harnessd.work.waiting import Lanes
 from harnessd.workspace import caches, copied_files, preparation, private_git
 from harnessd.workspace.checks import run_check
@@ -44,6 +46,8 @@ from harnessd.workspace.workspace import Workspace
 class Workspaces(WorkspaceMaker):
     """The part of the daemon that gives out slots, lanes and checkouts."""
 
+    side_slots: Pool  # for the checkouts in which checks run beside a run's others
+    load: LoadGauge = field(default_factory=LoadGauge)
     _lanes: Lanes = field(default_factory=Lanes)
 
     @cached_property
@@ -73,12 +77,15 @@ class Workspaces(WorkspaceMaker):
             await self.teardowns.leftovers_settled.wait()
             yield slot
 
+    def has_free_lane(self, spec: WorkspaceSpec) -> bool:
+        return not self._lanes.is_full(spec.checkout.git_dir, spec.config.parallel_checks)
+
     @asynccontextmanager
     async def lane(self, spec: WorkspaceSpec) -> AsyncIterator[int]:
         """Hold one of the project's lanes, and give its number. The wait for it is not counted as work."""
         git_dir = spec.checkout.git_dir
         limit = spec.config.parallel_checks
-        if self._lanes.is_full(git_dir, limit):
+        if not self.has_free_lane(spec):
             await spec.say_waiting(f"Waiting for other checks of this project (parallel_checks = {limit})")
         async with AsyncExitStack() as stack:
             with spec.stopwatch.stopped():

@@ -70,6 +70,18 @@ class Location(Struct, kw_only=True):
     message: str
 
 
+class MachineLoad(Struct, kw_only=True):
+    """How busy the whole machine was. `cpu_busy` and `free_memory` are shares, from 0 to 1.
+
+    `cpu_busy` is the mean over the time in question. The others are from its end, `load_average` for one minute.
+    """
+
+    cores: int
+    cpu_busy: float
+    load_average: float
+    free_memory: float
+
+
 class Evidence(Struct, kw_only=True):
     """The result of a check on one git tree.
 
@@ -78,6 +90,7 @@ class Evidence(Struct, kw_only=True):
     `named_tests` says how the tests that criteria name fared: passed, failed or skipped.
     A failed check has up to 20 `locations`, in files that its checkout held. It has `refusals` if the sandbox is
     why it failed. Of a `hidden` check, there is only the status, unless a person asks `run.show` for more.
+    `load` is the machine's while the check ran.
     """
 
     check: str
@@ -103,6 +116,7 @@ class Evidence(Struct, kw_only=True):
     locations: list[Location] = []
     refusals: list[Refusal] = []
     hidden: bool = False
+    load: MachineLoad | None = None
 
 
 class Initialized(Struct, kw_only=True):

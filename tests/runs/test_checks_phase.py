@@ -108,6 +108,7 @@ async def phase_with(tmp_path):
             git_runner=git_runner,
             children=Children(folders.state / "children", metrics),
             landing_slots=Pool("landing", 1, 0, PoolMetrics(CollectorRegistry())),
+            side_slots=Pool("beside", 1, 0, PoolMetrics(CollectorRegistry())),
             slots=pool,
             settings_file=settings_file,
             runtime_opener=process.open_runtime,

@@ -36,6 +36,7 @@ def wire(daemon: Daemon) -> Feature:
         children=daemon.children,
         slots=daemon.slots,
         landing_slots=further_slots(daemon, "landing", 1),
+        side_slots=further_slots(daemon, "beside", 3),
         settings_file=daemon.settings_file,
         runtime_opener=partial(open_chosen_runtime, features.RUNTIMES, hidden),
         listener=WorkspaceRecorder(daemon.store),

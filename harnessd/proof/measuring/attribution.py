@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from harnessd.execution.junit import TestResult
 from harnessd.proof.measuring.measurement import ReachingTests
-from harnessd.proof.measuring.narrowing import name_of
+from harnessd.proof.narrowing import name_of
 from harnessd.syntax.probes import Note
 
 _SEPARATOR = re.compile(r"::| > ")

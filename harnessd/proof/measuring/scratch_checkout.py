@@ -25,7 +25,7 @@ from harnessd.execution import schedule
 from harnessd.execution.junit import TestResult
 from harnessd.execution.sandbox.policy import Access
 from harnessd.execution.verdicts import CheckOutcome
-from harnessd.proof.measuring.narrowing import Narrowing, narrow
+from harnessd.proof.narrowing import Narrowing, narrow
 from harnessd.syntax.probes import Note, read_notes
 from harnessd.workspace.checks import run_check
 from harnessd.workspace.spec import WorkspaceSpec

@@ -5,6 +5,7 @@ drivers. So a new run, a resumed run and a run recovered after a crash all take 
 works on a state that was not committed.
 
 A run that has not begun gets a driver only once the queue says that it may start, and asks for its slot by its rank.
+With the slot in hand, it waits a little longer if the machine has no room.
 
 A driver holds its run's lock and one slot. It asks the planner for each step, and `PhaseRunner` performs the
 phases. When a person pauses or cancels the run, the driver is cancelled, which ends the run's processes. Whatever
@@ -23,11 +24,14 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from harness_protocol.errors import HarnessError
+from harness_protocol.projects import MachineLoad
 from harness_protocol.runs import RunState
+from harnessd.runs.engine.admission import MAX_WAIT_S, Admission
 from harnessd.runs.engine.beginning import Beginner
 from harnessd.runs.engine.driver import Driver
 from harnessd.runs.engine.phase_runner import PhaseRunner
 from harnessd.runs.engine.preconditions import Superseded
+from harnessd.runs.phases.run_workspaces import tell
 from harnessd.runs.state import merge_queue, records, run_queue, transitions
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
@@ -70,6 +74,7 @@ class Engine:
         self._worktrees = phase_runner.worktrees
         self._run_envs = run_envs
         self._activity = activity
+        self._admission = Admission(self._workspaces.load, self._workspaces.clock)
         self._drivers: dict[str, anyio.CancelScope] = {}
         # Those of the runs that have not begun.
         self._places: dict[str, QueuePosition] = {}
@@ -175,8 +180,9 @@ class Engine:
         with scope, suppress(Superseded):
             try:
                 async with self._worktrees.lock(run_id), self._slot(run_id) as slot:
-                    if run_id not in self._places or await self._beginner.begin(run_id):
-                        await driver.drive(slot)
+                    if run_id not in self._places or await self._begin(run_id):
+                        with self._admission.under_way():
+                            await driver.drive(slot)
             except Superseded:
                 raise
             except Exception as error:
@@ -186,6 +192,18 @@ class Engine:
             del self._drivers[run_id]
             if run_id in self._unseen:
                 self._start_driver(run_id)
+
+    async def _begin(self, run_id: str) -> bool:
+        """Begin a run once the machine has room for it, and return whether it has begun."""
+
+        async def say_waiting(load: MachineLoad) -> None:
+            reason = f"Waiting up to {MAX_WAIT_S:.0f} s for room on this machine, which other runs are using."
+            self._activity.queued[run_id] = reason
+            await tell(self._store, run_id, "run.queued", reason, load=load)
+
+        await self._admission.wait_for_room(say_waiting)
+        self._activity.queued.pop(run_id, None)
+        return await self._beginner.begin(run_id)
 
     @asynccontextmanager
     async def _slot(self, run_id: str) -> AsyncIterator[int]:

@@ -61,7 +61,7 @@ async def check_combination(
             workspaces,
             spec,
             baseline,
-            merged.commit,
+            merged,
             selection,
             collector,
             must_pass=[test for each in snapshots for test in each.contract.choices.must_pass],

@@ -6,13 +6,14 @@ The phase that is the workflow's proof then has the work inspected for signs tha
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.execution import verdicts
 from harnessd.git.repository import Change, Saved, listed
-from harnessd.runs.phases import audit, base_checks, inspecting
+from harnessd.runs.phases import audit, base_checks, failed_first, inspecting
 from harnessd.runs.phases.commit_checks import EvidenceRecorder, Rewritten, check_commit, select_checks
 from harnessd.runs.phases.context import PhaseContext, PhaseResult
 from harnessd.runs.phases.git_hooks import PreCommit, leave_out
@@ -26,6 +27,15 @@ from harnessd.workspace.suite import SuiteResults
 _MAX_REWRITES = 3
 _UNCHANGED = "Nothing was changed: the tree is still that of the base."
 _REJECTED = "This is the very work that was rejected."
+
+
+class _Verdict(NamedTuple):
+    """What the checks made of some work."""
+
+    work: Saved
+    changes: Sequence[Change]
+    results: SuiteResults
+    problem: str  # empty if it has passed
 
 
 async def perform(context: PhaseContext) -> PhaseResult:
@@ -42,21 +52,9 @@ async def perform(context: PhaseContext) -> PhaseResult:
     work = saving.branch
     if _is_as_sent_back(context, work.tree):
         return PhaseResult(tree=work.tree)
-    work, changes, results = await _check_until_settled(context, worktree, work)
-    failures = [
-        evidence.describe_failure(result) for result in results.evidence.values() if result.status == "failed"
-    ]
-    # The base of a repair in production is the merged work, and an outage needs no change.
-    is_as_merged = not changes and any(record.traits.needs_acceptance for record in snapshot.history)
-    objections = []
-    if not is_as_merged:
-        objections += await _find_objections(context, work, changes)
-    if not failures:
-        objections += await to_thread.run_sync(_unmet_tests, snapshot.contract, results)
-    for objection in objections:
-        await context.tell("work.unchanged" if objection == _UNCHANGED else "work.refused", objection)
-    if objections or failures:
-        return PhaseResult(passed=False, tree=work.tree, problem=" ".join(objections + failures))
+    work, changes, results, problem = await _check_until_settled(context, worktree, work)
+    if problem:
+        return PhaseResult(passed=False, tree=work.tree, problem=problem)
 
     request = None
     if context.step.phase == snapshot.workflow.proof:
@@ -66,9 +64,14 @@ async def perform(context: PhaseContext) -> PhaseResult:
         result = await audit.audit_tree(context, work.tree)
     if result.passed:
         result = replace(result, problem=request)
-    if result.passed and is_as_merged:
+    if result.passed and _is_as_merged(context, changes):
         await _record_as_merged(context, work)
     return result
+
+
+def _is_as_merged(context: PhaseContext, changes: Sequence[Change]) -> bool:
+    """The base of a repair in production is the merged work, and an outage needs no change."""
+    return not changes and any(record.traits.needs_acceptance for record in context.snapshot.history)
 
 
 def _is_as_sent_back(context: PhaseContext, tree: str) -> bool:
@@ -81,16 +84,14 @@ def _is_as_sent_back(context: PhaseContext, tree: str) -> bool:
     return (last.name, last.tree, last.contract_hash, last.basis) == present
 
 
-async def _check_until_settled(
-    context: PhaseContext, worktree: Worktree, work: Saved
-) -> tuple[Saved, list[Change], SuiteResults]:
+async def _check_until_settled(context: PhaseContext, worktree: Worktree, work: Saved) -> _Verdict:
     """Check the work. What the pre-commit hook rewrites becomes part of it, and then it is checked again."""
     run = context.snapshot.run
     rewrites = 0
     while True:
         changes = await to_thread.run_sync(worktree.project_git.changes, run.base, work.tree)
         try:
-            return work, changes, await _check_work(context, worktree, work, changes)
+            return await _check_work(context, worktree, work, changes)
         except Rewritten as rewritten:
             paths = listed([change.path for change in rewritten.changes])
             if rewrites == _MAX_REWRITES:
@@ -107,27 +108,65 @@ async def _check_until_settled(
 
 async def _check_work(
     context: PhaseContext, worktree: Worktree, work: Saved, changes: Sequence[Change]
-) -> SuiteResults:
+) -> _Verdict:
     """Run the checks that apply on the base, unless that is known already, and then on the work."""
     recorder = EvidenceRecorder(context.store, context.snapshot.run, "work", work.tree)
     selection = await select_checks(context.store, [context.snapshot], changes, recorder)
     await context.baseline.obtain(context.spec, selection.checks)
     await base_checks.record_base(context)
+    problem = ""
+
+    async def decide(results: SuiteResults) -> None:
+        nonlocal problem
+        problem = await _decide(context, work, changes, results)
+
+    failed_before = await failed_first.last_failures(context, selection.checks)
+    results = await failed_first.fails_again(
+        context, work, changes, failed_before, selection.checks, recorder
+    )
+    if results:
+        await decide(results)
+        return _Verdict(work, changes, results, problem)
     pre_commit = None
     if context.snapshot.contract.has_pre_commit:
         pre_commit = PreCommit(context.snapshot, await to_thread.run_sync(worktree.fork_point, work))
-    return await check_commit(
+    results = await check_commit(
         context.workspaces,
         context.spec,
         context.baseline,
-        work.commit,
+        work,
         selection,
         recorder,
         must_pass=context.snapshot.contract.choices.must_pass,
         log_prefix=f"{context.label}-",
         pre_commit=pre_commit,
         may_rewrite=pre_commit is not None and await to_thread.run_sync(worktree.can_be_written),
+        first=[failure.check for failure in failed_before],
+        on_verdict=decide,
     )
+    return _Verdict(work, changes, results, problem)
+
+
+async def _decide(
+    context: PhaseContext, work: Saved, changes: Sequence[Change], results: SuiteResults
+) -> str:
+    """Tell the verdict at once, since the rest of the receipt takes a while. Return all that is wrong, if anything."""
+    failures = [
+        evidence.describe_failure(result) for result in results.evidence.values() if result.status == "failed"
+    ]
+    objections = []
+    if not _is_as_merged(context, changes):
+        objections += await _find_objections(context, work, changes)
+    if not failures:
+        objections += await to_thread.run_sync(_unmet_tests, context.snapshot.contract, results)
+    for objection in objections:
+        await context.tell("work.unchanged" if objection == _UNCHANGED else "work.refused", objection)
+    problem = " ".join(objections + failures)
+    summary = "The work does not pass" if problem else "The work passes the checks"
+    await context.tell(
+        "checks.decided", summary, passed=not problem, tree=work.tree, attempt=context.step.attempt
+    )
+    return problem
 
 
 async def _find_objections(context: PhaseContext, work: Saved, changes: Sequence[Change]) -> list[str]:

@@ -1,7 +1,7 @@
 """Runs a run's checks on one commit, and records the evidence. The `checks` phase and the merge queue both do that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,7 @@ from harness_protocol.artifacts import Criterion
 from harness_protocol.projects import Evidence
 from harnessd.execution import schedule, verdicts
 from harnessd.execution.sandbox.refusals import SandboxRefused
-from harnessd.git.repository import Change, listed
+from harnessd.git.repository import Change, Saved, listed
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.phases.git_hooks import PreCommit
 from harnessd.runs.state import criteria, evidence
@@ -19,6 +19,7 @@ from harnessd.runs.state.evidence import Purpose
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction
+from harnessd.workspace.side_by_side import run_side_by_side
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.suite import Suite, SuiteResults
 from harnessd.workspace.workspaces import Workspaces
@@ -95,7 +96,7 @@ async def check_commit(
     workspaces: Workspaces,
     spec: WorkspaceSpec,
     baseline: Baseline,
-    commit: str,
+    saved: Saved,
     selection: Selection,
     recorder: Recorder,
     *,
@@ -103,8 +104,13 @@ async def check_commit(
     log_prefix: str,
     pre_commit: PreCommit | None,
     may_rewrite: bool = False,
+    first: Collection[str] = (),
+    on_verdict: Callable[[SuiteResults], Awaitable[object]] | None = None,
 ) -> SuiteResults:
-    """Run the selected checks in a clean checkout of a commit, and record each result.
+    """Run the selected checks in a clean checkout of a commit, and record each result. The `first` go first.
+
+    `on_verdict` gets the results as soon as they are final, which is before the checkout is torn down. If they are a
+    pass, the commit's tree is ready to be a base.
 
     Raises BLOCKED if a check can start neither there nor on the base, or if the sandbox is why it fails. If the hook
     rewrites files, it raises Rewritten if it `may_rewrite`, and otherwise the hook has failed.
@@ -114,21 +120,29 @@ async def check_commit(
         spec.config.checks,
         must_pass,
         durations_s,
+        first=[name for name in first if name in selection.checks],
         fail_fast=True,
         named_tests=selection.named_tests,
         has_only_old_problems=partial(baseline.has_problems_too, spec),
     )
+    commit = saved.commit
     async with workspaces.clean_checkout(spec, commit, log_prefix) as workspace:
         hooked = await pre_commit.check(spec, workspace, commit) if pre_commit else None
         if hooked and hooked.rewritten and may_rewrite:
             raise Rewritten(hooked.rewritten)
-        results = await suite.run(workspace, selection.checks, recorder.record)
-    if hooked:
-        has_other_failure = any(result.status == "failed" for result in results.evidence.values())
-        await recorder.record(hooked.evidence)
-        results.evidence[hooked.evidence.check] = hooked.evidence
-        if hooked.hopeless and not has_other_failure:
-            raise hooked.hopeless
+        results = await run_side_by_side(
+            workspaces, spec, workspace, commit, suite, selection.checks, recorder.record
+        )
+        if hooked:
+            has_other_failure = any(result.status == "failed" for result in results.evidence.values())
+            await recorder.record(hooked.evidence)
+            results.evidence[hooked.evidence.check] = hooked.evidence
+            if hooked.hopeless and not has_other_failure:
+                raise hooked.hopeless
+        if on_verdict and not results.unstartable:
+            await on_verdict(results)
+    if evidence.proves(list(results.evidence.values())) and saved.tree != baseline.base.tree:
+        await baseline.share(spec, saved.tree, results.whole_outcomes)
     if not results.unstartable:
         return results
     if isinstance(results.unstartable, SandboxRefused):
@@ -146,4 +160,6 @@ async def check_commit(
     for name, result in results.whole_evidence.items():
         if name not in recorder.recorded_checks:
             await recorder.record(result)
+    if on_verdict:
+        await on_verdict(results)
     return results
