@@ -146,7 +146,7 @@ def test_declared_caches_persist_but_the_agents_never_reach_the_checks(world):
     world.run()
     world.hctl("merge")
     run = world.run()
-    assert (world.scratch / "check-saw").read_text() == "base verify base verify / verify\n"
+    assert (world.scratch / "check-saw").read_text() == "base verify verify / verify\n"
     assert (world.scratch / "agent-saw").read_text() == "implement implement / implement\n"
     assert "pkg" not in world.git("ls-tree", run["branch"])
 
