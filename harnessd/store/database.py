@@ -28,8 +28,8 @@ _READERS = 4
 _FLOOD_WRITES = 8
 _FLOOD_S = 0.1
 _PAGES_FREED_AT_ONCE = 1000
-# Each waits half a second for readers.
-_MAX_HINDERED_STEPS = 20
+_MAX_TRIES_OF_A_STEP = 150
+_PAUSE_FOR_READERS_S = 0.1
 _DAEMON = Origin()
 _log = logging.getLogger(__name__)
 
@@ -166,16 +166,20 @@ class Store:
         async with self._maintaining:
             try:
                 await self._maintain(lambda _: scrubber.begin())
-                hindered = 0
-                while not (is_done := await self._maintain(lambda _: scrubber.step())):
-                    hindered = hindered + 1 if is_done is None else 0
-                    if hindered == _MAX_HINDERED_STEPS:
-                        raise HarnessError(
-                            ErrorCode.BUSY, "A reader keeps the WAL in use.", "Try again.", retry_after_s=1
-                        )
+                while not await self._scrub_some():
+                    pass
             finally:
                 with anyio.CancelScope(shield=True), suppress(HarnessError):
                     await self._maintain(lambda _: scrubber.end())
+
+    async def _scrub_some(self) -> bool:
+        """Take the scrub's next step as soon as readers allow, and return whether it was the last."""
+        for _ in range(_MAX_TRIES_OF_A_STEP):
+            is_done = await self._maintain(lambda _: self._writer.scrubber.step())
+            if is_done is not None:
+                return is_done
+            await anyio.sleep(_PAUSE_FOR_READERS_S)
+        raise HarnessError(ErrorCode.BUSY, "A reader keeps the WAL in use.", "Try again.", retry_after_s=1)
 
     async def _maintain(self, function: Callable[[Transaction], T]) -> T:
         return await self._submit(function, _DAEMON, is_maintenance=True)

@@ -10,6 +10,7 @@ LIMIT_BYTES = 16 * 1024 * 1024
 # A long reader, such as a backup, cannot be waited for. It delays writes by a tenth of the time at most.
 _WAIT_MS = 500
 _PAUSE_S = 5
+_SHORT_WAIT_MS = 100
 
 
 class WalTrimmer:
@@ -32,15 +33,15 @@ class WalTrimmer:
             if os.stat(self._path).st_size > LIMIT_BYTES and time.monotonic() >= self._paused_until:
                 is_tried = True
                 self._paused_until = time.monotonic() + _PAUSE_S
-                if empty(self._connection):
+                if empty(self._connection, _WAIT_MS):
                     self._paused_until = 0
         return is_tried
 
 
-def empty(connection: sqlite3.Connection) -> bool:
+def empty(connection: sqlite3.Connection, wait_ms: int = _SHORT_WAIT_MS) -> bool:
     """Fold the WAL into the database and truncate it. False if readers still use it after a short wait."""
     [usual_ms] = connection.execute("PRAGMA busy_timeout").fetchone()
-    connection.execute(f"PRAGMA busy_timeout = {_WAIT_MS}")
+    connection.execute(f"PRAGMA busy_timeout = {wait_ms}")
     try:
         is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
     finally:
