@@ -152,7 +152,7 @@ def _describe_trial(tried: Initialized) -> str:
     lines += quote_excerpts(broken)
     if tried.learned_hosts:
         hosts = safe(sandbox_text.list_hosts(tried.learned_hosts))
-        lines.append(f"The sandbox allows the hosts that `setup` reaches on your commit: {hosts}")
+        lines.append(f"The sandbox allows the hosts that installs reach on your commit: {hosts}")
     if (broken or tried.trial_problem) and not tried.refusals:
         lines.append(
             "A run would meet the same. If it passes for you, a clean checkout lacks something: see `setup` and "

@@ -76,7 +76,7 @@ class ProjectTracker:
     async def drop_caches(self, folder: FolderRecord) -> None:
         """Delete a folder's build caches. They are kept by path, and the next repository there must not get them."""
         for cache in await to_thread.run_sync(self._list_caches, Path(folder.git_dir), Path(folder.path)):
-            await to_thread.run_sync(checkouts.delete, cache)
+            await to_thread.run_sync(_delete_cache, cache)
 
     async def _identify(self, folder: FolderRecord) -> None:
         if await to_thread.run_sync(_has_been_deleted, folder):
@@ -184,3 +184,10 @@ def _left_at(folder: FolderRecord, now: float) -> str:
     with suppress(OSError):
         times += [entry.lstat().st_mtime for entry in Path(folder.path, ".git").iterdir()]
     return rfc3339(min(times))
+
+
+def _delete_cache(cache: Path) -> None:
+    """Move a folder aside before deleting it, since a spare install may be being copied there. Does blocking I/O."""
+    with suppress(OSError):
+        cache = cache.rename(f"{cache}-gone")
+    checkouts.delete(cache)

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from harness_protocol.events import digest
 from harnessd.git import checkouts
+from harnessd.git.repository import Git
 
 KEPT_FOR_S = 30 * 24 * 3600
 
@@ -22,6 +24,22 @@ class BuildCache:
         self._checkout = checkout
         # Those of the project's `caches` that are in use for this checkout.
         self.patterns = list(patterns)
+
+    def drop_if_outdated(self, git: Git, commit: str) -> None:
+        """Drop what is cached if it was built from other vendored crates than a commit's. `git` is in the checkout.
+
+        Cargo builds again whatever is newer than its output, as all of a new checkout is. But it takes a vendored
+        crate for unchanged as long as its version is.
+        """
+        marks = git.entries("ls-files", "-z", "--", ":(glob)**/.cargo-checksum.json")
+        if not marks:
+            return
+        folders = sorted({os.path.dirname(os.path.dirname(mark)) or "." for mark in marks})
+        listing = git("--literal-pathspecs", "ls-tree", commit, "--", *(f"{each}/" for each in folders))
+        edition = self._cache / f".vendored-{digest(ascii(listing))[:16]}"
+        if not edition.exists():
+            checkouts.delete(self._cache)
+            edition.mkdir(parents=True)
 
     def bring_in(self, declared: Sequence[str]) -> None:
         """Move what is cached into a new checkout. A pattern that matches a tracked file is no cache."""

@@ -49,7 +49,8 @@ def check_out(
     project_git = maker.project_git(spec)
     teardowns.record(spec, workspace, config.teardown, is_temporary=True)
     git = checkouts.add(project_git, workspace.path, root, "--detach", commit)
-    if cache:
+    if cache and config.caches:
+        cache.drop_if_outdated(git, commit)
         cache.bring_in(config.caches)
     copied = checkouts.to_copy(project_git, root, spec.base, config.copy, config.withheld)
     copied_files.copy_in(root, workspace.path, copied)

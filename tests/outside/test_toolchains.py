@@ -138,6 +138,22 @@ def cargo(world):
     return world
 
 
+def test_a_cached_target_does_not_hide_a_change_to_a_vendored_crate(cargo):
+    world = cargo
+    world.commit(
+        {
+            ".cargo/config.toml": '[source.crates-io]\nreplace-with = "own"\n[source.own]\ndirectory = "vendor"\n',
+            "Cargo.toml": '[package]\nname = "top"\nversion = "0.1.0"\n[dependencies]\ndep = "1"\n',
+            "src/lib.rs": "extern crate dep;\n#[test]\nfn answers() { assert_eq!(dep::ANSWER, 42); }\n",
+            "vendor/dep/Cargo.toml": '[package]\nname = "dep"\nversion = "1.0.0"\n',
+            "vendor/dep/.cargo-checksum.json": '{"files": {}, "package": null}',
+            "vendor/dep/src/lib.rs": "pub const ANSWER: u8 = 42;\n",
+        }
+    )
+    world.hctl("init", "--agent-command", str(world.agent("sed -i s/42/41/ vendor/dep/src/lib.rs")))
+    assert world.run("--max-attempts", "1", status=1)["evidence"][0]["failures"]
+
+
 @pytest.mark.parametrize("shared_by", ["nothing", "variable", "config"])
 def test_a_broken_member_of_a_cargo_workspace_fails_and_no_build_folder_is_shared(cargo, shared_by):
     world, shared = cargo, cargo.folder / "shared-target"

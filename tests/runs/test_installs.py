@@ -4,6 +4,7 @@ import pytest
 
 from harnessd.workspace.installs.fit import Footprint, fits, sources_among
 from tests.support import sandboxes
+from tests.support.waiting import until
 from tests.support.world import CHECK, FIX, toml
 
 # It makes what installers make: a script with an absolute path, an absolute link, a hard link into a store, and a
@@ -63,6 +64,27 @@ def test_one_install_serves_every_checkout_until_what_it_read_changes(world, run
     assert installs(world, last) == 0
     assert world.git("show", "--name-only", "--format=", "HEAD") == "value.txt"
 
+    assert list(world.home.glob("caches/*-installs/*/install.json"))
+    world.settings("[caches]\ninstalls_mb = 0")
+    world.commit({"value.txt": "broken\n"})
+    assert installs(world, world.run()) == 2, "in the worktree and for the checks"
+    until(
+        lambda: not list(world.home.glob("caches/*-installs/*/install.json")), "what is over the limit to go"
+    )
+
+
+@pytest.mark.thorough
+def test_half_an_install_is_never_used_and_runs_that_start_together_share_one(world):
+    project(world, f"{IS_PRISTINE} && {FIX}", f"mkdir deps; {world.gate('install')}\n{INSTALL}")
+    for _ in range(3):
+        world.run("--detach")
+    world.reached("install")
+    world.kill_daemon()
+    world.open("install")
+    world.hctl("wait", "--all")
+    assert (world.scratch / "install.reached").read_text().count("\n") == 2
+    assert not list(world.home.glob("checkouts/*"))
+
 
 @pytest.mark.thorough
 def test_an_install_that_holds_a_copied_secret_is_not_kept(world):
@@ -70,6 +92,7 @@ def test_an_install_that_holds_a_copied_secret_is_not_kept(world):
     project(world, FIX, f"{INSTALL}cat .env > deps/settings", 'copy = [".env"]')
     world.write({".env": f"API_TOKEN={secret}\n"})
     assert world.run()["state"] == "READY_FOR_QA"
+    world.hctl("gc")
     assert world.files_holding(secret) == []
 
 

@@ -201,6 +201,7 @@ def _project_to_consult(context: PhaseContext) -> Path | None:
 async def _prepare_worktree(context: PhaseContext, worktree: Worktree, workspace: Workspace) -> None:
     """Make the worktree if need be, save an earlier agent phase's work, and install and run `setup` if due."""
     config = context.snapshot.contract.config
+    is_new = not await to_thread.run_sync(lambda: worktree.exists)
     await to_thread.run_sync(worktree.ensure, config)
     previous = context.snapshot.last_finished
     if previous and previous.traits.changes_work:
@@ -211,7 +212,10 @@ async def _prepare_worktree(context: PhaseContext, worktree: Worktree, workspace
         return
     installer = context.workspaces.installer
     git = await to_thread.run_sync(lambda: worktree.git)
-    tree = await to_thread.run_sync(worktree.present_tree) if config.install else ""
+    if is_new or not config.install:
+        tree = await to_thread.run_sync(git.tree_of, "HEAD")
+    else:
+        tree = await to_thread.run_sync(worktree.present_tree)
     must_install = await installer.is_due(context.spec, git, tree)
     # What setup made may depend on the slot, which can differ after a pause.
     command = f"HARNESS_SLOT={workspace.env['HARNESS_SLOT']} {as_text(config.setup or '')}"

@@ -97,7 +97,7 @@ class WorkspaceRecorder:
         await self.store.write(record_teardown_failure)
 
     async def hosts_learned(self, owner: str, hosts: Sequence[str], commit: str) -> None:
-        summary = f"The sandbox allows the hosts that `setup` reaches on your commit {commit[:8]}: {listed(hosts, 20)}"
+        summary = f"The sandbox allows the hosts that installs reach on your commit {commit[:8]}: {listed(hosts, 20)}"
         await tell(self.store, owner, "hosts.learned", summary, hosts=list(hosts), commit=commit)
 
     async def approved_hosts(self, git_dir: Path) -> list[str]:

@@ -31,6 +31,7 @@ from harnessd.runs.worktrees.loans import BranchLoan
 from harnessd.runs.worktrees.run_branch import RepositoryGone
 from harnessd.workspace import caches, copied_files, private_git
 from harnessd.workspace.folders import Folders, read_file
+from harnessd.workspace.installs import worktree_record
 
 _LOCK_FILES = (
     *("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock", "requirements*.txt", "package-lock.json"),
@@ -319,7 +320,8 @@ class Worktree:
             for folder in folders
             if not any((self.path / copied).is_relative_to(folder) for copied in notes.copied)
         ]
-        if folders:
+        if git and folders:
+            worktree_record.forget(git)
             notes.setup_digest = None
             self._write_notes(notes)
         for folder in folders:

@@ -68,7 +68,7 @@ def _tools_folders(home: Path, inside: str = "") -> Iterator[str]:
         path = inside + name
         if path in _SHARED and trees.is_real_folder(home / path):
             yield from _tools_folders(home, f"{path}/")
-        elif path not in _NEVER_KEPT:
+        elif path not in _NEVER_KEPT and path not in DOWNLOADS:
             yield path
 
 

@@ -1,6 +1,5 @@
 """Gives each checkout its install: a copy of a kept one if that fits its tree, and otherwise one of its own."""
 
-import json
 import logging
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -9,9 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
-import msgspec
 from anyio import to_thread
-from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import make_private_folder
@@ -19,14 +16,13 @@ from harnessd.config.patterns import matcher
 from harnessd.config.project import Install
 from harnessd.config.values import as_text
 from harnessd.execution.sandbox.policy import Access
-from harnessd.git import worktree_links
 from harnessd.git.repository import Git
 from harnessd.work.waiting import Signal
 from harnessd.workspace import learned_hosts, preparation
-from harnessd.workspace.folders import read_file
-from harnessd.workspace.installs import fit, homes, kept, keys, making, relocation, trees
+from harnessd.workspace.installs import fit, homes, kept, keys, making, relocation, trees, worktree_record
 from harnessd.workspace.installs.kept import KeptInstall
 from harnessd.workspace.installs.relocation import CannotBeKept
+from harnessd.workspace.installs.worktree_record import WorktreeRecord
 from harnessd.workspace.maker import WorkspaceMaker
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.teardowns import Teardowns
@@ -34,16 +30,8 @@ from harnessd.workspace.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 
-# In a worktree's entry in the repository, so that it goes with the worktree.
-_RECORD = "harnessd-install.json"
-
-
-class _WorktreeRecord(Struct):
-    """What was last installed in a worktree."""
-
-    key: str
-    tree: str
-    added: list[str]
+# Spares wait this long, so that the command for which a checkout was made starts first.
+_HEAD_START_S = 1
 
 
 @dataclass(frozen=True)
@@ -61,9 +49,9 @@ class Installer:
         self._maker = maker
         self._teardowns = teardowns
         self._folders = maker.folders
-        # Those that have been used since their spares were last made, and the clean checkouts that have a copy of each.
+        # Those that have been used since their spares were last made, by their folders.
         self._wanting_spares: dict[Path, KeptInstall] = {}
-        self._loans: list[_Loan] = []
+        self._loans: list[_Loan] = []  # to clean checkouts
         self._changed = Signal()
 
     @asynccontextmanager
@@ -77,20 +65,25 @@ class Installer:
             return
         key = await to_thread.run_sync(keys.key_for, spec, install, self._maker.project_git(spec))
         loan = await self._lend(spec, install, key, workspace, commit)
-        if loan is None:
-            added = await self._install_afresh(spec, workspace)
-            try:
-                yield
-            finally:
-                with anyio.CancelScope(shield=True), suppress(OSError):
-                    installs = self._folders.installs(spec.checkout.git_dir)
-                    await to_thread.run_sync(_throw_away, workspace.path, added, installs)
-                self._changed.fire()
-            return
+        if loan:
+            installed = self._on_loan(spec, install, workspace, loan)
+        else:
+            installed = self._of_its_own(spec, workspace)
+        async with installed:
+            yield
+
+    @asynccontextmanager
+    async def _on_loan(
+        self, spec: WorkspaceSpec, install: Install, workspace: Workspace, loan: _Loan
+    ) -> AsyncIterator[None]:
+        """Finish a clean checkout that has been given a copy, and take the copy back afterwards."""
         self._loans.append(loan)
         try:
-            if await _must_build_while_it_can(install, workspace):
-                await preparation.install(self._maker, self._teardowns, spec, workspace)
+            # `uv run` builds the project again in each new checkout, with a back end from its cache or a registry.
+            if _uses_uv(install):
+                await self._copy_downloads(spec, workspace)
+                if await workspace.reach(Access()) != await workspace.reach(Access(installs=True)):
+                    await preparation.install(self._maker, self._teardowns, spec, workspace)
             yield
         finally:
             with anyio.CancelScope(shield=True):
@@ -98,11 +91,34 @@ class Installer:
             self._loans.remove(loan)
             self._want_spares(loan.install)
 
+    @asynccontextmanager
+    async def _of_its_own(self, spec: WorkspaceSpec, workspace: Workspace) -> AsyncIterator[None]:
+        """Run the command in a clean checkout, and afterwards leave nothing of that in the lane's home."""
+        added: list[str] = []
+        added_to_home: list[str] = []
+        try:
+            await self._copy_downloads(spec, workspace)
+            try:
+                added = await self._run_in_place(spec, workspace)
+            finally:
+                if workspace.is_isolated:
+                    with anyio.CancelScope(shield=True), suppress(OSError):
+                        added_to_home = await to_thread.run_sync(
+                            homes.written_by_child, workspace.private_home
+                        )
+            yield
+        finally:
+            installs = self._folders.installs(spec.checkout.git_dir)
+            with anyio.CancelScope(shield=True), suppress(OSError):
+                await to_thread.run_sync(_throw_away, workspace.private_home, added_to_home, installs)
+                await to_thread.run_sync(_throw_away, workspace.path, added, installs)
+            self._changed.fire()
+
     async def is_due(self, spec: WorkspaceSpec, worktree: Git, tree: str) -> bool:
         """Return whether a worktree lacks its install, or has one of other inputs or another toolchain."""
 
         def is_installed(install: Install) -> bool:
-            record = _intact_record(worktree)
+            record = worktree_record.load(worktree)
             project_git = self._maker.project_git(spec)
             if record is None or record.key != keys.key_for(spec, install, project_git):
                 return False
@@ -116,19 +132,20 @@ class Installer:
         install = spec.config.install
         assert install, "it is due only if there is one"
         key = await to_thread.run_sync(keys.key_for, spec, install, self._maker.project_git(spec))
-        earlier = await to_thread.run_sync(_intact_record, worktree)
-        record_file = await to_thread.run_sync(lambda: worktree.git_dir() / _RECORD)
-        await anyio.Path(record_file).unlink(missing_ok=True)
+        earlier = await to_thread.run_sync(worktree_record.load, worktree)
+        await to_thread.run_sync(worktree_record.forget, worktree)
         # The tool itself knows best how to bring an earlier install up to date.
         loan = None if earlier else await self._lend(spec, install, key, workspace, tree)
         if loan:
             added = loan.install.manifest.added
             await to_thread.run_sync(kept.discard, loan.copy)
             self._want_spares(loan.install)
+        elif earlier:
+            added = await self._run_in_place(spec, workspace, earlier.added)
         else:
-            added = await self._install_afresh(spec, workspace, earlier.added if earlier else [])
-        record = json.dumps(msgspec.to_builtins(_WorktreeRecord(key, tree, added))).encode()
-        await to_thread.run_sync(worktree_links.replace_file, record_file, record)
+            await self._copy_downloads(spec, workspace)
+            added = await self._run_in_place(spec, workspace)
+        await to_thread.run_sync(worktree_record.save, worktree, WorktreeRecord(key, tree, added))
 
     async def keep_spares(self) -> None:
         """Make and restore spare copies, and hold all that is kept within its limit, until the daemon stops."""
@@ -138,10 +155,11 @@ class Installer:
                 while await self._make_next_spare():
                     pass
                 await to_thread.run_sync(kept.empty_trash, self._folders, abandon_on_cancel=True)
-            except OSError as error:
+            except trees.FAILURES as error:
                 _log.warning("spare_install_not_made", exc_info=error)
                 self._wanting_spares.clear()
             await changed.wait()
+            await anyio.sleep(_HEAD_START_S)
 
     async def _make_next_spare(self) -> bool:
         """Make one spare copy if any is wanted, and return whether more may be."""
@@ -192,7 +210,7 @@ class Installer:
                     copy = await to_thread.run_sync(lambda: found.claim("ready") or found.make_copy())
             with anyio.CancelScope(shield=True):
                 await to_thread.run_sync(_move_in, found, copy, workspace)
-        except (CannotBeKept, OSError) as reason:
+        except (CannotBeKept, OSError, RecursionError) as reason:
             async with workspace.open_log("install-not-kept") as log:
                 log.line(f"This checkout installs for itself, since no install could be kept: {reason}.")
             return None
@@ -204,16 +222,18 @@ class Installer:
         git_dir = spec.checkout.git_dir
         git = self._maker.project_git(spec)
 
+        limit_bytes = await self._limit_bytes()
+        if not limit_bytes:
+            return None
+
         def find(wanted: str) -> KeptInstall | None:
             for each in kept.find(self._folders, git_dir, key):
-                if _fits(git, install, each, wanted):
+                has_room_now = 0 < each.manifest.too_large_bytes <= limit_bytes
+                if not has_room_now and _fits(git, install, each, wanted):
                     each.mark_used()
                     return each
             return None
 
-        limit_bytes = await self._limit_bytes()
-        if not limit_bytes:
-            return None
         found = await to_thread.run_sync(find, tree)
         if found:
             return found
@@ -241,15 +261,17 @@ class Installer:
                     self._changed.fire()
             return await to_thread.run_sync(find, tree)
 
-    async def _install_afresh(
-        self, spec: WorkspaceSpec, workspace: Workspace, earlier: Sequence[str] = ()
-    ) -> list[str]:
-        """Run the command in the checkout itself. Return what it added, and what remains of an `earlier` run's."""
-        if workspace.is_isolated and not earlier:
+    async def _copy_downloads(self, spec: WorkspaceSpec, workspace: Workspace) -> None:
+        if workspace.is_isolated:
             installs = self._folders.installs(spec.checkout.git_dir)
             async with self._maker.locks.hold(installs):
                 with suppress(OSError):
                     await to_thread.run_sync(homes.copy_downloads, installs, workspace.private_home)
+
+    async def _run_in_place(
+        self, spec: WorkspaceSpec, workspace: Workspace, earlier: Sequence[str] = ()
+    ) -> list[str]:
+        """Run the command in the checkout itself. Return what it added, and what remains of an `earlier` run's."""
         before = await to_thread.run_sync(trees.paths_in, workspace.path)
         await preparation.install(self._maker, self._teardowns, spec, workspace)
 
@@ -265,11 +287,8 @@ class Installer:
         return await to_thread.run_sync(unshare_added)
 
 
-async def _must_build_while_it_can(install: Install, workspace: Workspace) -> bool:
-    """`uv run` builds the project again in each new checkout. If checks have no registry, the command must."""
-    if "uv" not in as_text(install.run).split():
-        return False
-    return await workspace.reach(Access()) != await workspace.reach(Access(installs=True))
+def _uses_uv(install: Install) -> bool:
+    return "uv" in as_text(install.run).split()
 
 
 def _changes(git: Git, old: str, new: str) -> dict[str, str] | None:
@@ -297,15 +316,6 @@ def _fits(git: Git, install: Install, candidate: KeptInstall, tree: str) -> bool
     )
 
 
-def _intact_record(worktree: Git) -> _WorktreeRecord | None:
-    """Return the record of a worktree's install, unless some of what it added has been removed."""
-    with suppress(ValueError):
-        record = read_file(worktree.git_dir() / _RECORD, _WorktreeRecord)
-        if record and all(os.path.lexists(worktree.cwd / path) for path in record.added):
-            return record
-    return None
-
-
 def _move_in(install: KeptInstall, copy: Path, workspace: Workspace) -> None:
     """Correct a copy's paths, and move its files into a checkout and its home."""
     manifest, home = install.manifest, workspace.private_home
@@ -327,11 +337,11 @@ def _move_in(install: KeptInstall, copy: Path, workspace: Workspace) -> None:
         raise
 
 
-def _throw_away(checkout: Path, added: Sequence[str], installs: Path) -> None:
-    """Move an install out of a checkout, to be deleted in the background. That can take seconds."""
+def _throw_away(root: Path, added: Sequence[str], installs: Path) -> None:
+    """Move an install out of a checkout or a home, to be deleted in the background. That can take seconds."""
     make_private_folder(installs)
     folder = kept.new_name(installs, "busy")
-    trees.move_out(checkout, added, folder)
+    trees.move_out(root, added, folder)
     kept.discard(folder)
 
 
@@ -344,5 +354,5 @@ def _take_back(loan: _Loan, workspace: Workspace) -> None:
         trees.move_out(workspace.path, manifest.added, files / "checkout")
         trees.move_out(workspace.private_home, manifest.added_to_home, files / "home")
         loan.install.put(loan.copy, "used")
-    except OSError:
+    except trees.FAILURES:
         kept.discard(loan.copy)

@@ -23,6 +23,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from harnessd.git import checkouts
@@ -52,6 +53,7 @@ class Manifest(Struct, kw_only=True):
     to_relocate: list[str] = []  # the files that name those two, from `files/`
     outside: dict[str, str] = {}  # the identity of each thing elsewhere that it links to, such as a Python
     size_bytes: int = 0
+    too_large_bytes: int = 0  # its size, if that is the problem
     downloads_bytes: int = 0
 
 
@@ -123,7 +125,7 @@ def discard(path: Path) -> None:
 
 def empty_trash(folders: Folders) -> None:
     for path in _all(folders, "trash-*"):
-        with suppress(OSError):
+        with suppress(*trees.FAILURES):
             checkouts.delete(path)
 
 
@@ -211,7 +213,7 @@ def _load(manifests: list[Path]) -> list[KeptInstall]:
     for path in sorted(manifests, key=_last_used, reverse=True):
         try:
             manifest = read_file(path, Manifest)
-        except ValueError:
+        except (ValueError, msgspec.ValidationError):
             discard(path.parent)
             continue
         if manifest:

@@ -17,7 +17,7 @@ from harnessd.workspace import caches, copied_secrets, preparation
 from harnessd.workspace.installs import fit, homes, kept, keys, relocation, trees
 from harnessd.workspace.installs.kept import KeptInstall, Manifest
 from harnessd.workspace.installs.reads import ReadWatch
-from harnessd.workspace.installs.relocation import CannotBeKept
+from harnessd.workspace.installs.relocation import CannotBeKept, HoldsSecret
 from harnessd.workspace.maker import WorkspaceMaker
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.teardowns import Teardowns
@@ -63,16 +63,17 @@ async def make(
         manifest.downloads_bytes = checkouts.size_bytes(installs / "downloads")
         try:
             _take_files(manifest, draft / "files", watch, secrets)
-            if manifest.size_bytes > limit_bytes:
-                raise CannotBeKept("it is larger than `caches.installs_mb` in config.toml")
         except CannotBeKept as reason:
-            manifest = Manifest(
-                commit=commit,
-                read=sorted(read),
-                problem=str(reason),
-                downloads_bytes=manifest.downloads_bytes,
-            )
+            manifest.problem = str(reason)
+            # A package that was built may hold the secret too.
+            if isinstance(reason, HoldsSecret):
+                kept.discard(installs / "downloads")
+        if not manifest.problem and manifest.size_bytes > limit_bytes:
+            manifest.problem = "it is larger than `caches.installs_mb` in config.toml"
+            manifest.too_large_bytes = manifest.size_bytes
+        if manifest.problem:
             checkouts.delete(draft / "files")
+            manifest.size_bytes = 0
         manifest.sources = fit.sources_among(set(manifest.read), watch.files, install.inputs)
         checkouts.delete(home)
         maker.folders.write(draft / kept.MANIFEST, manifest)

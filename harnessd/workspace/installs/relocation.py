@@ -18,6 +18,10 @@ class CannotBeKept(Exception):
     """An install's result would not be right, or not be safe, in another checkout. The message says why."""
 
 
+class HoldsSecret(CannotBeKept):
+    """An install has written a secret into a file."""
+
+
 def names_a_place(entry: os.DirEntry[str], places: Sequence[str], secrets: Sequence[bytes]) -> bool:
     """Return whether a file or a link holds one of these paths. Raises CannotBeKept, also if it holds a secret."""
     if entry.is_symlink():
@@ -28,7 +32,7 @@ def names_a_place(entry: os.DirEntry[str], places: Sequence[str], secrets: Seque
         return False
     with open(entry.path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         if any(content.find(secret) >= 0 for secret in secrets):
-            raise CannotBeKept(f"{entry.name} holds a secret")
+            raise HoldsSecret(f"{entry.name} holds a secret")
         # Python corrects the path in bytecode as it loads it.
         if entry.name.endswith(".pyc"):
             return False

@@ -16,6 +16,8 @@ from anyio import from_thread
 
 from harnessd.git import checkouts
 
+# A child can leave folders that are nested too deeply to delete.
+FAILURES = (OSError, RecursionError)
 # A file's inode, size and time of last change. No program can write a file, or link it, and leave these as they were.
 _Stamp = tuple[int, int, int]
 
