@@ -7,7 +7,7 @@ import shutil
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from harness_protocol.threads import AppendMessage
 
 EVIDENCE = re.compile(r"D:?(\d+):(\d+)")
 BUDGET_TOKENS = 4000
+MARGIN = 0.03
 RELEASES = {"click": "8.5.1", "flask": "3.1.3", "httpx": "0.28.1", "requests": "2.32.5"}
 
 
@@ -77,6 +78,50 @@ def ndcg(hits: list[Hit], labels: list[Any]) -> float:
     return gain / sum(1 / math.log2(2 + rank) for rank in range(len(labels)))
 
 
+def score_code(client: Client, root: Path, source: Path, labels: Path) -> tuple[list[float], set[str]]:
+    """Index a source and search it. Return each query's NDCG, and the labelled files that are missing."""
+    client.call(AddSource(cwd=str(root), path=str(source)))
+    client.call(WaitForIndex(cwd=str(root), level="embedded", timeout_s=1800))
+    gains = []
+    missing = set()
+    for case in json.loads(labels.read_text()):
+        wanted = case["relevant"] + case.get("secondary", [])
+        gains.append(ndcg(client.call(Search(cwd=str(root), query=case["query"])).hits, wanted))
+        paths = (label["path"] if isinstance(label, dict) else label for label in wanted)
+        missing |= {path for path in paths if not (root / path).exists()}
+    return gains, missing
+
+
+def measure_languages(
+    folder: Path, labels: Path, checkouts: Path, halves: Sequence[str] = ("held-out", "tuning")
+) -> Iterator[Figure]:
+    """Measure code search on the repositories of `labels`/repos.json, each checked out as `checkouts`/NAME.
+
+    In alphabetical order, the first, third and so on are for tuning. No single query's result is shown.
+    """
+    listed = sorted(json.loads((labels / "repos.json").read_text()), key=lambda each: each["name"])
+    with scratch_daemon(folder) as (env, _), Client(home=env["HARNESSD_HOME"]) as client:
+        for half in halves:
+            repositories = listed[::2] if half == "tuning" else listed[1::2]
+            scores, notes = [], []
+            for each in repositories:
+                root = checkouts / each["name"]
+                source = root / (each["benchmark_root"] or "")
+                gains, missing = score_code(client, root, source, labels / f"{each['name']}.json")
+                scores.append(statistics.mean(gains))
+                notes.append(f"{each['name']} {scores[-1]:.3f}")
+                if missing:
+                    notes[-1] += f" with {len(missing)} labelled files missing"
+            published = statistics.mean(each["semble_ndcg10"] for each in repositories)
+            yield Figure(
+                f"Code search NDCG@10, on the {half} half",
+                statistics.mean(scores),
+                "",
+                f"{', '.join(notes)}; semble publishes {published:.4f}",
+                at_least=round(published + MARGIN, 4) if half == "held-out" else None,
+            )
+
+
 def gets_context(client: Client, cwd: str, query: str) -> bool:
     return bool(client.call(BuildContext(cwd=cwd, query=query, budget_tokens=BUDGET_TOKENS)).included)
 
@@ -101,17 +146,17 @@ def measure(folder: Path, locomo: Path, labels: Path, code: Path) -> Iterator[Fi
         for file in sorted(labels.glob("*.json")):
             root = fetch_release(code, file.stem)
             package = root / "src" / file.stem if (root / "src").is_dir() else root / file.stem
-            client.call(AddSource(cwd=str(root), path=str(package)))
-            client.call(WaitForIndex(cwd=str(root), level="embedded", timeout_s=1800))
-            missing = set()
-            for case in json.loads(file.read_text()):
-                wanted = case["relevant"] + case.get("secondary", [])
-                gains.append(ndcg(client.call(Search(cwd=str(root), query=case["query"])).hits, wanted))
-                searched.setdefault(str(root), []).append(case["query"])
-                paths = (label["path"] if isinstance(label, dict) else label for label in wanted)
-                missing |= {path for path in paths if not (root / path).exists()}
+            of_package, missing = score_code(client, root, package, file)
+            gains += of_package
+            searched[str(root)] = [case["query"] for case in json.loads(file.read_text())]
             notes.append(root.name + "".join(f", without {path}" for path in missing))
-        yield Figure("Code search NDCG@10", statistics.mean(gains), "", "; ".join(notes), at_least=0.82)
+        yield Figure(
+            "Code search NDCG@10, on Python that it was tuned on",
+            statistics.mean(gains),
+            "",
+            "; ".join(notes),
+            at_least=0.82,
+        )
 
         own = [
             gets_context(client, cwd, query)

@@ -36,6 +36,8 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="a folder on the disk to measure; not a RAM disk")
     parser.add_argument("--locomo", type=Path, help="LoCoMo's JSON file, for `quality`")
     parser.add_argument("--labels", type=Path, help="a folder of semble's queries, NAME.json, for `quality`")
+    parser.add_argument("--languages", type=Path, help="a folder of repos.json and its queries, for `code`")
+    parser.add_argument("--checkouts", type=Path, help="a folder of those repositories, by name, for `code`")
     parser.add_argument("--project", type=Path, help="a git repository whose checks pass, for `sandbox`")
     parser.add_argument(
         "--real",
@@ -66,6 +68,9 @@ def main() -> None:
         "projects": lambda folder: real_projects.measure(folder, arguments.real),
         "scale": lambda _: scale.measure(corpus),
         "hook": lambda _: hook.measure(corpus),
+        "code": lambda folder: quality.measure_languages(
+            folder, arguments.languages, arguments.checkouts.resolve()
+        ),
         "quality": partial(
             quality.measure, locomo=arguments.locomo, labels=arguments.labels, code=corpus / "code"
         ),
@@ -78,6 +83,9 @@ def main() -> None:
     if "quality" in wanted and not (arguments.locomo and arguments.labels):
         wanted.remove("quality")
         print("`quality` needs --locomo and --labels, so its earlier figures stay.")
+    if "code" in wanted and not (arguments.languages and arguments.checkouts):
+        wanted.remove("code")
+        print("`code` needs --languages and --checkouts, so its earlier figures stay.")
     if "sandbox" in wanted and not arguments.project:
         wanted.remove("sandbox")
         print("`sandbox` needs --project, so its earlier figures stay.")

@@ -26,7 +26,7 @@ _ON_READING_ONLY = " If a memory is wrong, tell the user its id: they correct it
 
 
 class _Server(MCPServer):
-    """Lists its tools without what tells a model nothing: titles that repeat a name, and empty defaults."""
+    """Lists its tools without what tells a model nothing: titles that repeat a name, and defaults."""
 
     async def list_tools(self) -> list[Tool]:
         tools = await super().list_tools()
@@ -35,8 +35,7 @@ class _Server(MCPServer):
             schema.pop("title", None)
             for parameter in schema["properties"].values():
                 parameter.pop("title", None)
-                if not parameter.get("default"):
-                    parameter.pop("default", None)
+                parameter.pop("default", None)
         return tools
 
 
@@ -45,6 +44,8 @@ def build(cwd: str, env: Mapping[str, str], groups: Collection[str]) -> MCPServe
     tools = Tools(cwd, env)
     reading: list[_Tool] = [
         tools.search,
+        tools.outline,
+        tools.refs,
         tools.timeline,
         tools.get,
         tools.context,

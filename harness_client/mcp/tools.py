@@ -26,11 +26,16 @@ from harness_protocol.registry import Resolve
 from harness_protocol.repositories import locate
 from harness_protocol.runs import ListRuns, Run, ShowRun, WaitForRun
 from harness_protocol.specs import SaveArtifact, ShowArtifact, ShowSpecStatus
+from harness_protocol.symbol_text import describe_outline, describe_references
+from harness_protocol.symbols import FindReferences, ReadOutline
 from harness_protocol.threads import ReadThread, ReadTimeline
 
 # Hosts give a tool about a minute.
 _TIMEOUT_S = 45.0
 _MAX_HITS = 15
+# About as many as fit in a reply.
+_MAX_SYMBOLS = 250
+_MAX_REFERENCES = 70
 # `get` shows the start of this many messages on each side of the one that was asked for.
 _NEIGHBOURS = 2
 _NEIGHBOUR_CHARS = 500
@@ -56,8 +61,8 @@ class Tools:
         branch: str = "",
         path: str = "",
     ) -> str:
-        """Search this project's saved decisions (memory), past conversations (message) and code (chunk), in plain
-        words. Do so before you ask the user. Times are as 7d or 2026-05-08."""
+        """Search saved decisions (memory), past conversations (message) and code (chunk), in plain words. Times are
+        as 7d or 2026-05-08."""
         roles = [each for each in get_args(Role) if each == role.strip().lower()]
         if role and not roles:
             raise ToolError(f"`role` is one of {', '.join(get_args(Role))}.")
@@ -72,12 +77,25 @@ class Tools:
             branch=branch or None,
             paths=[path] if path else [],
         )
+        found = self._call(request)
+        parts = list(map(replies.describe_hit, found.hits)) or ["Nothing matches. Try other words."]
+        # A gap with no count is a whole source.
         return replies.wrap(
-            map(replies.describe_hit, self._call(request).hits), "Nothing matches. Try other words."
+            [*parts, *(f"Not searched: {gap.reason}." for gap in found.pending if not gap.count)]
         )
 
+    def outline(self, path: str) -> str:
+        """List what a file defines."""
+        found = self._call(ReadOutline(cwd=self._cwd, path=path, limit=_MAX_SYMBOLS))
+        return replies.wrap([describe_outline(found)])
+
+    def refs(self, symbol: str) -> str:
+        """Find where a name is defined and used."""
+        found = self._call(FindReferences(cwd=self._cwd, symbol=symbol, limit=_MAX_REFERENCES))
+        return replies.wrap([describe_references(found)])
+
     def timeline(self, since: str = "", until: str = "", branch: str = "", path: str = "") -> str:
-        """List past conversations, runs and memories, the latest first."""
+        """List the latest conversations, runs and memories."""
         request = ReadTimeline(
             cwd=self._cwd,
             since=since or None,
@@ -88,7 +106,7 @@ class Tools:
         return replies.wrap(replies.describe_timeline(self._call(request)), "Nothing was recorded then.")
 
     def get(self, item: str, offset: int = 0) -> str:
-        """Read one item whole, by its id from a search or from context."""
+        """Read one item whole, by its id."""
         thread, _, digits = item.rpartition("#")
         if not (thread and digits.isdecimal()):
             return replies.wrap([_cut_page(replies.describe_memory(self._load_memory(item)), offset)])
@@ -108,7 +126,7 @@ class Tools:
         return replies.wrap(parts)
 
     def context(self, task: str, budget_tokens: int = 2000) -> str:
-        """Get the project's rules and all that bears on a new task."""
+        """Get the rules and all that bears on a new task."""
         budget = max(100, min(budget_tokens, 4000))
         request = BuildContext(
             cwd=self._cwd, query=task, budget_tokens=budget, budget_bytes=replies.MAX_CHARS
@@ -138,7 +156,7 @@ class Tools:
         return replies.wrap(map(replies.describe_blocker, items), "Nothing waits for the user.")
 
     def resolve(self, kind: Literal["agent", "skill"], name: str = "", task: str = "") -> str:
-        """Get one of the user's agents or skills: by name, or the best for a task."""
+        """Get an agent or skill by name, or the best for a task."""
         return replies.wrap(
             replies.describe_resolution(
                 self._call(Resolve(cwd=self._cwd, kind=kind, name=name or None, task=task))

@@ -20,16 +20,17 @@ from harness_protocol.registry import Resolve
 from harness_protocol.repositories import locate
 from harness_protocol.runs import ListRuns, RunRead, ShowRun
 from harness_protocol.specs import ShowArtifact, ShowSpecStatus
+from harness_protocol.symbols import FindReferences, ReadOutline
 from harness_protocol.threads import ListThreads, ReadThread, ReadTimeline
 from harnessd.api.context import Context
 from harnessd.execution.children import ProjectBinding
 from harnessd.projects.tracker import ProjectTracker
 from harnessd.runs.state import records
 
-# What the read-only MCP tools call, and `hctl search`, `timeline`, `context`, `memory add|get|ls|history` and
-# `thread ls|show`.
+# What the read-only MCP tools call, and `hctl search`, `timeline`, `context`, `outline`, `refs`,
+# `memory add|get|ls|history` and `thread ls|show`.
 OPEN_CALLS = (
-    *(Search, BuildContext, ReadThread, ListThreads, ReadTimeline),
+    *(Search, BuildContext, ReadThread, ListThreads, ReadTimeline, ReadOutline, FindReferences),
     *(AddMemory, GetMemory, ListMemories, MemoryHistory),
     *(ListRuns, ShowRun, ReadInbox, ShowSpecStatus, ShowArtifact, Resolve),
 )

@@ -50,6 +50,7 @@ from harnessd.api import (
     run_starting,
     run_steering,
     specs,
+    symbols,
     threads,
     upkeep,
 )
@@ -195,7 +196,7 @@ def _collect(*modules: ModuleType) -> dict[type[Call[Any]], Handler]:
     return {get_type_hints(handler)["call"]: handler for module in modules for handler in module.HANDLERS}
 
 
-_MEMORY_HANDLERS = _collect(learning, memories, recall, threads)
+_MEMORY_HANDLERS = _collect(learning, memories, recall, symbols, threads)
 HANDLERS = _MEMORY_HANDLERS | _collect(
     attached,
     batches,

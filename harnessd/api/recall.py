@@ -1,6 +1,7 @@
 """Handlers of source.*, index.*, search, thread.timeline and context.build."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from anyio import to_thread
@@ -14,6 +15,7 @@ from harnessd.memory.building import ContextBuilder, ContextRequest
 from harnessd.memory.embedders import EmbeddingModel
 from harnessd.memory.erasure import IndexEraser
 from harnessd.memory.filters import Filters
+from harnessd.memory.first_search import FirstSearchIndexer
 from harnessd.memory.index.layout import ShardId
 from harnessd.memory.index.manager import IndexManager
 from harnessd.memory.search import Searcher, SearchRequest, project_roots, shards_of
@@ -128,7 +130,24 @@ async def search(context: Context, call: wire.Search) -> wire.Found:
         all_projects=call.all_projects,
         with_titles=True,
     )
-    return await context.daemon.part(Searcher).search(request)
+    if not request.admits("chunk"):
+        return await context.daemon.part(Searcher).search(request)
+    request = replace(request, place=await _index_code_for_an_agent(context, call.timeout_s))
+    found = await context.daemon.part(Searcher).search(request)
+    if not any(hit.kind == "chunk" for hit in found.hits):
+        found.pending += await context.daemon.part(FirstSearchIndexer).find_gaps(request.place.project)
+    return found
+
+
+async def _index_code_for_an_agent(context: Context, timeout_s: float | None) -> Place:
+    """Have the project's code indexed if this is an agent's first search. Return its place, which is then known."""
+    indexer = context.daemon.part(FirstSearchIndexer)
+    place = context.place
+    if not await indexer.is_due(place.project, context.requester.run_id):
+        return place
+    if not (context.requester.is_confined or await context.is_from_an_agent()):
+        return place
+    return place._replace(project=await indexer.add(context.location, timeout_s) or place.project)
 
 
 async def read_timeline(context: Context, call: ReadTimeline) -> Timeline:

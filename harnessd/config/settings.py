@@ -126,6 +126,8 @@ class Settings(Struct, kw_only=True):
     embedder: str = DEFAULT_EMBEDDER
     embedding: Embedding = field(default_factory=Embedding)
     tokenizer: str | None = None
+    # Whether a project's code becomes a source when an agent first searches it. It is read again at each use.
+    index_on_search: bool = True
     # If set, a conversation that has been quiet for this long is distilled by its own host.
     distill_after: Duration | None = None
     caches: CacheSizes = field(default_factory=CacheSizes)

@@ -16,15 +16,16 @@ _TIMEOUT_S = 120
 _LIST_IGNORED = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
 
 
-def ignored_paths(folder: str) -> set[str] | None:
+def ignored_paths(folder: str, *, trusts_git: bool = True) -> set[str] | None:
     """Return the absolute paths of the ignored files and folders under a folder, or None if git cannot tell.
 
     Outside a repository, and in a folder that is itself ignored, a scratch repository stands in, so that the
-    folder's own .gitignore files still count.
+    folder's own .gitignore files still count. It also stands in without `trusts_git`, which is for a folder whose git
+    config an agent may have written.
     """
     git = _git_in(folder)
     try:
-        listing = git.maybe(*_LIST_IGNORED)
+        listing = git.maybe(*_LIST_IGNORED) if trusts_git else None
         if listing is None or "./" in listing.split("\0"):
             with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
                 git.at(Path(scratch))("init", "--quiet", "--bare", "--template=")

@@ -1,15 +1,19 @@
 """Cuts a text into parts small enough to rank and to quote. Pure. Each part is an exact slice of the text."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 from typing import NamedTuple
+
+from harnessd.memory import file_roles
+from harnessd.syntax import definitions
+from harnessd.syntax.definitions import Definition
 
 MAX_PART_CHARS = 1500
 # A definition of this size gets a part to itself.
 _ENOUGH_CHARS = 500
 _MAX_DEPTH = 8
-_PROSE = (".md", ".markdown", ".mdx", ".rst", ".txt", ".adoc", ".org")
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _MODIFIERS = (
@@ -17,9 +21,14 @@ _MODIFIERS = (
     r"|unsafe|open|data|sealed|declare|local)[ \t]+){0,5}"
 )
 _KEYWORDS = r"def|class|fn|fun|func|function\*?|struct|enum|trait|interface|impl|module|object|record|type"
+_KINDS_BY_KEYWORD: dict[str | None, str] = {
+    None: "variable",
+    **dict.fromkeys(("def", "fn", "fun", "func", "function", "function*"), "function"),
+    **{keyword: keyword for keyword in ("class", "struct", "enum", "trait", "interface", "impl", "module")},
+}
 _DEFINITION = re.compile(
-    rf"^[ \t]*{_MODIFIERS}(?:{_KEYWORDS})[ \t]+(?:\([^)\n]{{0,80}}\)[ \t]*)?(\w+)"
-    rf"|^{_MODIFIERS}(?:(?:const|let|var)[ \t]+)?(\w+)(?::[^=\n]{{1,80}})?[ \t]*=(?!=)",
+    rf"^[ \t]*{_MODIFIERS}(?P<keyword>{_KEYWORDS})[ \t]+(?:\([^)\n]{{0,80}}\)[ \t]*)?(?P<name>\w+)"
+    rf"|^{_MODIFIERS}(?:(?:const|let|var)[ \t]+)?(?P<variable>\w+)(?::[^=\n]{{1,80}})?[ \t]*=(?!=)",
     re.MULTILINE,
 )
 # A comment or a decorator, which belongs to the line after it.
@@ -29,11 +38,14 @@ _CARRIES_ON = re.compile(r"[)\]}{]|(?:else|elif|except|finally|catch|end)\b")
 _HEADING = re.compile(r"(#{1,6}) +\S")
 _UNDERLINE = re.compile(r"([=~^-])\1{2,}\s*$")
 
-# A cut of a smaller depth is preferred. In prose, headings have the depths 1 to 6; in code, a definition its indent.
+# A cut of a smaller depth is preferred. In prose, headings have the depths 1 to 6; in code, a definition has
+# the number of those around it.
 _DEEPEST_HEADING = 6
 _PARAGRAPH_DEPTH = 7
 _FENCED_PARAGRAPH_DEPTH = 8
 _STATEMENT_DEPTH = 1000
+# Of two statements with one indent, a cut before the one that follows a blank line is preferred.
+_BLANK_LINE_GAIN = 1
 
 
 class TextPart(NamedTuple):
@@ -43,11 +55,12 @@ class TextPart(NamedTuple):
     start_line: int
     end_line: int
     within: str = ""  # the definitions or headings around it
+    defines: Sequence[Definition] = ()  # those whose names are in it
 
 
 def defined_in(text: str) -> list[str]:
     """List the names of the functions, types and top-level variables that some code defines."""
-    return [name or variable for name, variable in _DEFINITION.findall(text)]
+    return [name or variable for _, name, variable in _DEFINITION.findall(text)]
 
 
 def end_of_definition(lines: Sequence[str], start: int) -> int:
@@ -65,26 +78,68 @@ def end_of_definition(lines: Sequence[str], start: int) -> int:
     return last + 1
 
 
+def definitions_in(path: str, text: str) -> list[Definition]:
+    """List what a file defines: by its syntax tree or, where there is no grammar, by keywords and indentation."""
+    parsed = definitions.in_file(path, text)
+    if parsed is not None:
+        return parsed
+    if file_roles.is_prose(path):
+        return []
+    lines = _LINE.findall(text)
+    found = []
+    around: list[Definition] = []
+    for index, line in enumerate(lines):
+        match = _DEFINITION.match(line[:300])
+        if not match:
+            continue
+        around = [outer for outer in around if outer.end_line > index]
+        if len(around) == _MAX_DEPTH:
+            continue
+        start = index
+        while start and _LEADS_IN.match(lines[start - 1].lstrip()):
+            start -= 1
+        kind = _KINDS_BY_KEYWORD.get(match["keyword"], "type")
+        within = tuple(outer.name for outer in around)
+        name = match["name"] or match["variable"]
+        found.append(Definition(name, kind, index + 1, start + 1, end_of_definition(lines, index), within))
+        around.append(found[-1])
+    return found
+
+
 def of_message(text: str) -> list[TextPart]:
     if len(text) <= MAX_PART_CHARS:
         return [TextPart(text, 1, text.count("\n") + 1)]
-    return list(_Cutter(text, is_prose=True).parts())
+    return list(_Cutter(text, None).parts())
 
 
 def of_file(path: str, text: str) -> list[TextPart]:
-    return list(_Cutter(text, is_prose=path.lower().endswith(_PROSE)).parts())
+    if file_roles.is_prose(path):
+        return list(_Cutter(text, None).parts())
+    return list(_Cutter(text, definitions_in(path, text)).parts())
 
 
 class _Cutter:
     """Cuts where the structure is shallowest, joins small neighbours, and goes deeper only into what is too big."""
 
-    def __init__(self, text: str, *, is_prose: bool) -> None:
+    def __init__(self, text: str, defined: Sequence[Definition] | None) -> None:
+        """`defined` is what the text defines, or None for prose."""
         lines: list[str] = _LINE.findall(text)
         self._lines = lines
-        self._is_prose = is_prose
+        self._is_prose = defined is None
+        self._defined = sorted(defined or (), key=_line_of_name)
+        # The outermost definition that starts at each index of a line.
+        self._starts = {each.start_line - 1: each for each in reversed(defined or ())}
+        # For each line, the names of the definitions that it is in.
+        self._owners: list[tuple[str, ...]] = [()] * len(lines)
+        for each in defined or ():
+            span = range(each.start_line - 1, min(each.end_line, len(lines)))
+            self._owners[span.start : span.stop] = [(*each.within, each.name)] * len(span)
         # CRLF counts as one character, so that it moves no cut.
         self._offsets = [0, *accumulate(len(line) - line.count("\r\n") for line in lines)]
-        self._depths = list(_depths_in_prose(lines) if is_prose else _depths_in_code(lines))
+        self._depths = list(_depths_in_prose(lines) if self._is_prose else _depths_in_code(lines))
+        for index, each in self._starts.items():
+            if index < len(lines):
+                self._depths[index] = len(each.within)
 
     def parts(self) -> Iterator[TextPart]:
         return self._cut(0, len(self._lines), ())
@@ -103,13 +158,13 @@ class _Cutter:
             starts_a_part = (
                 self._depths[begin] is not None
                 and self._size(gathered_from, begin) >= _ENOUGH_CHARS
-                and self._name(begin, stop)
+                and self._name(begin)
             )
             if starts_a_part or self._size(gathered_from, stop) > MAX_PART_CHARS:
                 yield from self._emit(gathered_from, begin, within)
                 gathered_from = begin
             if self._size(begin, stop) > MAX_PART_CHARS:
-                name = self._name(begin, stop)
+                name = self._name(begin)
                 inner = (*within, name) if name and name not in within else within
                 yield from self._cut(begin, stop, inner, level + 1)
                 gathered_from = stop
@@ -124,28 +179,36 @@ class _Cutter:
         shallowest = min(depths)
         return [line for line in inner_lines if self._depths[line] == shallowest]
 
-    def _name(self, start: int, end: int) -> str:
+    def _name(self, start: int) -> str:
         """Return the name of the definition or section that starts here, or "" if none does."""
         if self._is_prose:
             depth = self._depths[start]
             if depth is None or depth > _DEEPEST_HEADING:
                 return ""
             return self._lines[start].strip("# \r\n")[:80]
-        code = (
-            line for line in self._lines[start:end] if line.strip() and not _LEADS_IN.match(line.lstrip())
-        )
-        definition = _DEFINITION.match(next(code, "")[:300])
-        if not definition:
-            return ""
-        return definition[1] or ""
+        return self._starts[start].name if start in self._starts else ""
 
     def _emit(self, start: int, end: int, within: tuple[str, ...]) -> Iterator[TextPart]:
         """Yield some lines as one part, less the blank ones around them. One overlong line makes several."""
         filled = [at for at in range(start, end) if not self._lines[at].isspace()]
         if filled:
             text = "".join(self._lines[filled[0] : filled[-1] + 1])
+            if not self._is_prose:
+                within = _shared_start(self._owners[filled[0]], self._owners[filled[-1]])
+            first = bisect_left(self._defined, start + 1, key=_line_of_name)
+            defines = self._defined[first : bisect_right(self._defined, end, key=_line_of_name)]
             for piece in _split_line(text) if len(filled) == 1 else [text]:
-                yield TextPart(piece, filled[0] + 1, filled[-1] + 1, " > ".join(within))
+                own = [each for each in defines if each.bare_name in piece]
+                yield TextPart(piece, filled[0] + 1, filled[-1] + 1, " > ".join(within), own)
+
+
+def _shared_start(one: Sequence[str], other: Sequence[str]) -> tuple[str, ...]:
+    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
+    return tuple(name for name, _ in pairs)
+
+
+def _line_of_name(definition: Definition) -> int:
+    return definition.line
 
 
 def _split_line(line: str) -> Iterator[str]:
@@ -167,7 +230,7 @@ def _find_break(line: str, earliest: int, latest: int) -> int:
 
 
 def _depths_in_code(lines: Sequence[str]) -> Iterator[int | None]:
-    """Yield, for each line, the depth of a cut before it, or None where there must be none.
+    """Yield, for each line, the depth of a cut before it as a statement, or None where there must be none.
 
     Comments and decorators stay with what they lead to.
     """
@@ -177,8 +240,8 @@ def _depths_in_code(lines: Sequence[str]) -> Iterator[int | None]:
         indent = len(line) - len(code)
         if not code or _CARRIES_ON.match(code) or _LEADS_IN.match(previous):
             yield None
-        elif not previous or _DEFINITION.match(line[:300]):
-            yield indent
+        elif not previous:
+            yield _STATEMENT_DEPTH - _BLANK_LINE_GAIN + indent
         else:
             yield _STATEMENT_DEPTH + indent
         previous = code

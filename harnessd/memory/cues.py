@@ -26,7 +26,6 @@ _ASKS_WHEN = re.compile(
     r"\s*(?:when|how long|(?:in |on )?(?:what|which) (?:year|month|date|day))\b", re.IGNORECASE
 )
 _MAX_READ_CHARS = 600
-_MAX_SYMBOLS = 8
 
 
 class Trait(IntFlag):
@@ -41,6 +40,8 @@ class Trait(IntFlag):
     IS_A_TOOL_LINE = 32
     IS_MACHINE_MADE = 64  # a tool's line, a run's record or a chunk, which states nothing
     IS_NOT_ENGLISH = 256
+    DEFINES_A_FUNCTION = 512  # a chunk that defines no type
+    DEFINES_A_TYPE = 1024
 
 
 # The traits that count in ranking.
@@ -107,17 +108,3 @@ def _periods(years: list[int] | range, month: int, day: int) -> tuple[Period, ..
             days = 1 if day else calendar.monthrange(year, month)[1]
             periods.append(Period(start, start + days * _DAY_S))
     return tuple(periods)
-
-
-def symbols_in(query: str) -> list[str]:
-    """List the words that are written as the name of something in code would be. A lone word always counts."""
-    words = re.findall(r"\w+", query)
-    if len(words) == 1:
-        return words
-    symbols = []
-    for position, word in enumerate(words):
-        has_inner_capital = word[1:] != word[1:].lower()
-        is_capitalized_mid_sentence = position > 0 and word[0].isupper()
-        if "_" in word or has_inner_capital or is_capitalized_mid_sentence:
-            symbols.append(word)
-    return symbols[:_MAX_SYMBOLS]

@@ -111,6 +111,9 @@ def _join_memories(db: Transaction, absorbed: int, kept: int) -> None:
 
 def _join_sources(db: Transaction, absorbed: int, kept: int) -> None:
     """Move the sources. Of two with one name, the kept project's stays."""
+    sql = """UPDATE projects SET code_left_out = (SELECT code_left_out FROM projects WHERE id = ?)
+        WHERE id = ? AND code_left_out IS NULL"""
+    db.execute(sql, absorbed, kept)
     db.execute("UPDATE OR IGNORE sources SET project = ? WHERE project = ?", kept, absorbed)
     for (twin,) in db.rows("DELETE FROM sources WHERE project = ? RETURNING id", absorbed):
         jobs.request_removal(db, ShardId("chunk", twin), [])

@@ -12,8 +12,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
-from harnessd.memory import terms
+from harnessd.memory import file_roles, terms
 from harnessd.memory.cues import WORDING, Period, Trait
 from harnessd.memory.index.catalog import ItemFacts
 from harnessd.memory.index.layout import ShardId
@@ -39,15 +40,27 @@ _ONLY_ASKS = -0.12  # it ends with a question
 _TELLS_A_TIME = 0.11
 _TELLS_WHEN_ASKED = 0.31  # it tells a time, and the query asks for one
 
-# The weights for chunks.
-_DEFINES = 0.5  # it defines a symbol that the query names
-_FILE_NAME = 0.45  # of the share of its file name's words that the query has
+# The weights for chunks. Those for the symbols that a query names are in `symbol_terms`.
+_DEFINES_A_FUNCTION = 0.08
+_DEFINES_A_TYPE = 0.14
+_FILE = 0.9  # of its file's match, as a share of the best file's
+_FILE_NAME = 0.42  # of the share of its file name's words that the query has
 _FILE_DECAY = 0.6  # each further chunk of one file counts for this much of the one before
 _BEST_OF_A_FILE = 5  # so many chunks make up the score of their file
-_ASIDE = 0.7  # a factor for tests, examples and the like, unless the query asks for those
-_IS_ASIDE = re.compile(
-    r"(?:^|/)(?:tests?|__tests__|examples?|fixtures|vendor)/|(?:^|/)test_|[._](?:test|spec)\."
+_MIN_ABBREVIATION_CHARS = 3
+# Factors for kinds of files, unless the query asks for that kind.
+_NOT_CODE = 0.85
+_BY_PATH = (
+    (
+        0.68,
+        re.compile(
+            r"(?:^|/)(?:tests?|__tests__|specs?|test_suite|testdata|examples?|samples?|fixtures|vendor|third_party"
+            r"|bench|benches|benchmarks?|compat|legacy|deprecated)/|(?:^|/)test_|[._](?:test|spec)\.|Tests?[./]"
+        ),
+    ),
+    (0.92, re.compile(r"(?:^|/)(?:internal|private)/")),
 )
+_ASKS_FOR_PROSE = frozenset(terms.of_text("doc documentation readme guide changelog"))
 
 
 @dataclass(slots=True)
@@ -59,7 +72,7 @@ class PossibleHit:
     lexical: float = 0.0  # BM25
     similarity: float | None = None  # with the model's zero taken out; None without a vector
     path: str = ""  # a chunk's file
-    defines: bool = False  # whether it defines a symbol that the query names
+    defines: float = 0.0  # what it gains for defining symbols that the query names
     base: float = 0.0
     score: float = 0.0
     duplicates: int = 0  # how many other items have the same text
@@ -69,6 +82,7 @@ class PossibleHit:
 class QueryIntent:
     """What ranking knows of the query."""
 
+    text: str
     terms: Collection[str]
     speakers: Collection[str]  # those of the terms that name a speaker
     periods: Sequence[Period]
@@ -206,13 +220,11 @@ def _score_chunks(candidates: Sequence[PossibleHit], intent: QueryIntent) -> Non
         for path, chunks in by_file.items()
     }
     best_file_match = max(1e-9, *file_matches.values())
+    naming = _Naming(intent)
     for path, chunks in by_file.items():
-        name_terms, aside_terms = _analyse_path(path)
-        named = len([term for term in name_terms if term in intent.terms])
-        file_score = file_matches[path] / best_file_match + _FILE_NAME * named / max(1, len(name_terms))
-        weight = 1.0
-        if aside_terms and not any(term in intent.terms for term in aside_terms):
-            weight = _ASIDE
+        facts = _analyse_path(path)
+        file_score = _FILE * file_matches[path] / best_file_match + _FILE_NAME * naming.share_of(facts)
+        weight = math.prod(factor for factor, asking in facts.factors if asking.isdisjoint(intent.terms))
         seen: set[int] = set()
         for chunk in chunks:
             chunk.score = weight * (_own_score(chunk) + file_score) * _FILE_DECAY ** len(seen)
@@ -220,19 +232,58 @@ def _score_chunks(candidates: Sequence[PossibleHit], intent: QueryIntent) -> Non
 
 
 def _own_score(chunk: PossibleHit) -> float:
-    if chunk.defines:
-        return chunk.base + _DEFINES
-    return chunk.base
+    score = chunk.base + chunk.defines
+    if chunk.entry.traits & Trait.DEFINES_A_TYPE.value:
+        return score + _DEFINES_A_TYPE
+    if chunk.entry.traits & Trait.DEFINES_A_FUNCTION.value:
+        return score + _DEFINES_A_FUNCTION
+    return score
+
+
+class _PathFacts(NamedTuple):
+    """What ranking reads from a file's path."""
+
+    whole_name: str  # the term of its name, run together
+    name_parts: Sequence[str]
+    factors: Sequence[tuple[float, frozenset[str]]]  # each with the terms that ask for such a file
 
 
 @lru_cache(maxsize=4096)
-def _analyse_path(path: str) -> tuple[list[str], list[str]]:
-    """Return the terms of a file's name, and of what marks it as a test, an example or the like."""
+def _analyse_path(path: str) -> _PathFacts:
     folder, name = posixpath.split(posixpath.splitext(path)[0])
     if name in ("__init__", "index", "mod"):
         name = posixpath.basename(folder)
-    aside = _IS_ASIDE.search(path)
-    return terms.of_text(re.sub(r"[_-]", " ", name)), terms.of_text(aside[0]) if aside else []
+    factors = []
+    for factor, pattern in _BY_PATH:
+        found = pattern.search(path)
+        if found:
+            factors.append((factor, frozenset(terms.of_text(found[0]))))
+    if not file_roles.is_code(path):
+        factors.append((_NOT_CODE, _ASKS_FOR_PROSE))
+    whole = terms.of_text(re.sub(r"\W", "", name))
+    return _PathFacts(whole[0] if whole else "", terms.of_parts(name), factors)
+
+
+class _Naming:
+    """Tells how much of a file's name a query has, also where one of them abbreviates or joins words."""
+
+    def __init__(self, intent: QueryIntent) -> None:
+        self._terms = intent.terms
+        self._joined = {*intent.terms, *terms.of_neighbours(intent.text)}
+        self._long_terms = tuple(term for term in intent.terms if len(term) >= _MIN_ABBREVIATION_CHARS)
+        self._starts = {
+            term[:end] for term in self._long_terms for end in range(_MIN_ABBREVIATION_CHARS, len(term))
+        }
+
+    def share_of(self, path: _PathFacts) -> float:
+        if path.whole_name in self._joined:
+            return 1.0
+        named = [
+            part
+            for part in path.name_parts
+            if part in self._terms or part in self._starts or part.startswith(self._long_terms)
+        ]
+        return len(named) / max(1, len(path.name_parts))
 
 
 def is_relevant(kind: str, coverage: float, similarity: float | None) -> bool:

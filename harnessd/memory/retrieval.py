@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec import Struct
 
-from harnessd.memory import cues, ranking, terms
+from harnessd.memory import cues, ranking, symbol_terms, terms
 from harnessd.memory.cues import Period, Trait
 from harnessd.memory.embedders import LoadedEmbedder
 from harnessd.memory.index import lexical
@@ -29,7 +29,7 @@ from harnessd.memory.threads import ThreadSpan
 
 # How many candidates each way of searching takes from a shard, at least.
 _CANDIDATES = 100
-# How many of the best messages bring their neighbours along, and how many chunks are taken for defining a symbol.
+# How many of the best messages bring their neighbours along.
 _SEEDS = 30
 # If the query names a date, so many messages are chosen by meaning, among up to so many from that time.
 _IN_A_PERIOD = 60
@@ -95,7 +95,9 @@ class _ShardSearch:
     vector: Floats | None = None  # the query's
     lexical: dict[int, float] = field(default_factory=dict)
     similarities: dict[int, float] = field(default_factory=dict)
-    definers: Collection[int] = ()  # chunks that define a symbol of the query
+    definers: dict[int, float] = field(
+        default_factory=dict
+    )  # what chunks gain for defining a symbol of the query
     in_period: Collection[int] = ()  # messages from the time that the query names
     is_cut_off: bool = False  # whether more items have the query's words than were taken
 
@@ -132,7 +134,9 @@ class _Retrieval:
         # A name that is the whole query is what is looked for, and not who said it.
         self._names = speakers if len(speakers) < len(query.words) else set()
         self._full_coverage = query.full_coverage(self._names)
-        self._intent = QueryIntent(query.words, speakers, request.periods, cues.asks_when(request.query))
+        self._intent = QueryIntent(
+            request.query, query.words, speakers, request.periods, cues.asks_when(request.query)
+        )
 
     def run(self) -> list[RankedItem]:
         if not self._intent.terms:
@@ -206,9 +210,8 @@ class _Retrieval:
         search.lexical |= found
         search.is_cut_off = len(found) == limit
         if shard.kind == "chunk":
-            symbols = cues.symbols_in(self._request.query)
-            names = {("names", symbol): 1.0 for symbol in symbols}
-            search.definers = reader.search(names, _SEEDS, allowed=search.selected).keys()
+            gains = symbol_terms.of_query(self._request.query)
+            search.definers = reader.sum_gains("names", gains, self._depth, search.selected)
 
     def _search_meaning(self, search: _ShardSearch, edition: Edition) -> None:
         request = self._request
@@ -309,7 +312,7 @@ class _Retrieval:
         for entry in sorted(entries):
             words = search.lexical.get(entry.number, 0.0)
             meaning = search.similarities.get(entry.number)
-            defines = entry.number in search.definers
+            defines = search.definers.get(entry.number, 0.0)
             if model and not model.is_multilingual and entry.traits & Trait.IS_NOT_ENGLISH.value:
                 # To an English model, all texts in another language look alike.
                 meaning = None

@@ -77,6 +77,14 @@ class SearchRequest:
     all_projects: bool = False
     with_titles: bool = False  # a hook has no use for them, nor the time
 
+    def admits(self, kind: Kind) -> bool:
+        """Whether it can find items of a kind."""
+        if self.thread and kind != "message":
+            return False
+        if self.scope == "personal" and kind != "memory":
+            return False
+        return (not self.kinds or kind in self.kinds) and self.filters.admits(kind)
+
 
 @dataclass
 class _PassResult:
@@ -201,11 +209,7 @@ def _shards_in_scope(db: Reader, request: SearchRequest) -> list[ShardId]:
     if request.all_projects:
         keys += [key for key in project_records.keys_by_id(db).values() if key != project_records.PERSONAL]
     shards = list(dict.fromkeys(shard for key in keys for shard in shards_of(db, key, request.scope)))
-    if request.thread:
-        shards = [shard for shard in shards if shard.kind == "message"]
-    if request.kinds:
-        shards = [shard for shard in shards if shard.kind in request.kinds]
-    return [shard for shard in shards if request.filters.admits(shard.kind)]
+    return [shard for shard in shards if request.admits(shard.kind)]
 
 
 def project_roots(db: Reader, place: Place) -> dict[int, str]:

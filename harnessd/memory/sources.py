@@ -1,8 +1,9 @@
 """Sources, as the database holds them. A source is a folder or a file that a project searches."""
 
 import os
+import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -16,6 +17,9 @@ from harnessd.projects.quotas import over_quota
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 
 MAX_SOURCES = 32
+# The limits of a source that no person has asked for.
+MAX_AUTOMATIC_FILES = 20_000
+MAX_AUTOMATIC_CHUNKS = 100_000
 
 
 class SourcePath(NamedTuple):
@@ -45,21 +49,48 @@ def require_usable(where: SourcePath, state_folder: Path) -> None:
         raise HarnessError(ErrorCode.INVALID_PARAMS, f"{path} cannot be a source.", hint)
 
 
-def add(db: Transaction, project_key: str, where: SourcePath) -> int:
+def is_more_than_a_project(folder: str) -> bool:
+    """Whether a folder is the user's home or the temporary folder, or holds one of them. Does blocking I/O."""
+    crowded = (os.path.expanduser("~"), tempfile.gettempdir(), "/tmp")
+    return any(Path(os.path.realpath(each)).is_relative_to(folder) for each in crowded)
+
+
+def add(db: Transaction, project_key: str, where: SourcePath, *, is_automatic: bool = False) -> int:
     """Add a source, and return its id. One that is added again from another worktree follows that worktree."""
     project = project_records.ensure_id(db, project_key)
     source: int = db.value(
-        """INSERT INTO sources (id, project, name, path) VALUES (?, ?, ?, ?)
-        ON CONFLICT (project, name) DO UPDATE SET path = excluded.path RETURNING id""",
+        """INSERT INTO sources (id, project, name, path, is_automatic) VALUES (?, ?, ?, ?, ?)
+        ON CONFLICT (project, name) DO UPDATE SET path = excluded.path, is_automatic = excluded.is_automatic
+        RETURNING id""",
         project_records.new_id(),
         project,
         *where,
+        is_automatic,
     )
     if len(shards(db, project)) > MAX_SOURCES:
         message = f"A project may have {MAX_SOURCES} sources."
         raise HarnessError(ErrorCode.TOO_LARGE, message, "Add a folder that holds several of them instead.")
     jobs.request_indexing(db, ShardId("chunk", source))
     return source
+
+
+def is_automatic(db: Reader, source: int) -> bool:
+    return bool(db.value("SELECT is_automatic FROM sources WHERE id = ?", source))
+
+
+def _has_one_inside(db: Reader, project: int) -> bool:
+    return bool(db.value("SELECT 1 FROM sources WHERE project = ? AND name NOT LIKE '/%'", project))
+
+
+def is_undecided(db: Reader, project: int) -> bool:
+    """Whether no source lies inside a project, and none ever has."""
+    left_out = db.value("SELECT code_left_out FROM projects WHERE id = ?", project)
+    return not left_out and not _has_one_inside(db, project)
+
+
+def is_too_large_unasked(db: Reader, project: int) -> bool:
+    left_out = db.value("SELECT code_left_out FROM projects WHERE id = ?", project)
+    return left_out == "too large" and not _has_one_inside(db, project)
 
 
 def chunks_left(db: Reader, source: int, max_chunks: int) -> int:
@@ -99,7 +130,11 @@ def find(db: Reader, project: int, written: str, where: SourcePath) -> int:
     )
 
 
-def remove(db: Transaction, source: int) -> None:
+def remove(db: Transaction, source: int, why: Literal["removed", "too large"] = "removed") -> None:
+    """Remove a source. If it lay inside its project, no agent's search adds one again."""
+    sql = """UPDATE projects SET code_left_out = ?
+        WHERE id = (SELECT project FROM sources WHERE id = ? AND name NOT LIKE '/%')"""
+    db.execute(sql, why, source)
     db.execute("DELETE FROM sources WHERE id = ?", source)
     jobs.request_erasure(db, ShardId("chunk", source), [])
 
@@ -116,6 +151,9 @@ def location_of(db: Reader, source: int) -> SourcePath | None:
 
 def record_scan(db: Transaction, source: int, report: IndexingReport) -> None:
     """Record what the indexer found in a source, or why it could not read it."""
+    if report.is_too_large and is_automatic(db, source):
+        remove(db, source, "too large")
+        return
     db.update("sources", source, problem=report.problem)
     if not report.problem:
         sql = "UPDATE sources SET edition = max(1, edition + ?), files = ?, chunks = ?, skipped = ? WHERE id = ?"

@@ -10,6 +10,7 @@ from harnessd.memory.languages.roles import Role
 
 _MAX_TERM_CHARS = 64
 _MAX_IDENTIFIER_PARTS = 8
+_MAX_JOINED_WORDS = 16
 
 _PICTURES = "\u2600-\u27bf\U0001f300-\U0001faff"
 _ASCII_WORD = re.compile(r"\w+(?:\+\+|#(?!\w))?", re.ASCII)
@@ -72,6 +73,21 @@ def of_query(query: str) -> list[str]:
         else:
             terms += _of_word(word)
     return list(dict.fromkeys(terms))
+
+
+def of_parts(name: str) -> list[str]:
+    """Return the terms of a name's telling parts, without that of the whole."""
+    parts = [part for word in _words(name) for part in _PART.findall(word) if not is_stop_word(part)]
+    return list(dict.fromkeys(of_text(" ".join(parts))))
+
+
+def of_neighbours(query: str) -> list[str]:
+    """Return the terms of a query's first words when two or three are run together, as in a file's name."""
+    words = [word.lower() for word in _words(query)[:_MAX_JOINED_WORDS]]
+    joined = (
+        "".join(words[start : start + count]) for count in (2, 3) for start in range(len(words) - count + 1)
+    )
+    return [_stem(word.replace("_", "")) for word in joined]
 
 
 def is_filler(query: str) -> bool:

@@ -320,7 +320,7 @@ def _hctl_effects(operands: Words, effects: ProgramEffects) -> ProgramEffects:
     """The effects of our own client, through which an agent reads and saves memories."""
     match operands:
         case (
-            ["search" | "context", *_]
+            ["search" | "context" | "outline" | "refs", *_]
             | ["memory", "get" | "ls" | "history", *_]
             | ["thread", "ls" | "show", *_]
         ):

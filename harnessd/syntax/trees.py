@@ -40,19 +40,24 @@ def language_of(path: str) -> Language | None:
 
 def parse(path: str, text: str) -> "Node":
     """Return the root of the syntax tree of a file that has a language. Bad syntax gives nodes of the type ERROR."""
+    grammar = _GRAMMARS[PurePosixPath(path).suffix.lower()]
+    return parse_with(grammar.module, grammar.function, text.encode(errors="replace"))
+
+
+def parse_with(module: str, function: str, source: bytes) -> "Node":
+    """Parse with the grammar that a module's function gives."""
     # Imported late, so that the daemon starts sooner.
     import tree_sitter
 
-    grammar = _load(_GRAMMARS[PurePosixPath(path).suffix.lower()])
     # A parser is not safe to share between threads, and is cheap to make.
-    return tree_sitter.Parser(grammar).parse(text.encode(errors="replace")).root_node
+    return tree_sitter.Parser(_load(module, function)).parse(source).root_node
 
 
 @cache
-def _load(grammar: _Grammar) -> "tree_sitter.Language":
+def _load(module: str, function: str) -> "tree_sitter.Language":
     import tree_sitter
 
-    return tree_sitter.Language(getattr(importlib.import_module(grammar.module), grammar.function)())
+    return tree_sitter.Language(getattr(importlib.import_module(module), function)())
 
 
 def walk(root: "Node") -> Iterator["Node"]:

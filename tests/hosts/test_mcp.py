@@ -9,7 +9,19 @@ from tests.support.world import BIN, World
 
 pytestmark = pytest.mark.anyio
 
-READING = {"search", "timeline", "get", "context", "runs", "evidence", "spec", "blockers", "resolve"}
+READING = {
+    "search",
+    "outline",
+    "refs",
+    "timeline",
+    "get",
+    "context",
+    "runs",
+    "evidence",
+    "spec",
+    "blockers",
+    "resolve",
+}
 
 
 @asynccontextmanager

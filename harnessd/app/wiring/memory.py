@@ -10,6 +10,7 @@ from harnessd.memory.building import ContextBuilder
 from harnessd.memory.caches import EmbeddingCache, MemoryCache, SearchCaches
 from harnessd.memory.embedders import EmbeddingModel
 from harnessd.memory.erasure import IndexEraser
+from harnessd.memory.first_search import FirstSearchIndexer
 from harnessd.memory.index import jobs
 from harnessd.memory.index.embedding import EmbeddingWorker
 from harnessd.memory.index.manager import IndexManager
@@ -18,6 +19,7 @@ from harnessd.memory.knowledge import KnowledgeSource
 from harnessd.memory.recording import ConversationRecorder
 from harnessd.memory.search import Searcher
 from harnessd.memory.spool import Spool
+from harnessd.memory.symbols.lookup import SymbolLookup
 from harnessd.memory.watermarks import IndexWaiter
 from harnessd.projects.quotas import ProjectQuotas
 from harnessd.projects.tracker import ProjectTracker
@@ -45,13 +47,15 @@ def wire(daemon: Daemon) -> Feature:
     searcher = daemon.add(
         Searcher(store, daemon.clock, interactive, indexes, model, embedding_worker, caches)
     )
-    daemon.add(IndexWaiter(store, interactive, indexes, model, embedding_worker))
+    waiter = daemon.add(IndexWaiter(store, interactive, indexes, model, embedding_worker))
     knowledge = daemon.add(KnowledgeSource(indexes))
     daemon.add(
         ContextBuilder(store, interactive, searcher, knowledge, settings.tokenizer, models.token_counter)
     )
     daemon.add(ContextInjector(store, interactive, searcher, knowledge))
     tracker, quotas = daemon.part(ProjectTracker), daemon.part(ProjectQuotas)
+    daemon.add(FirstSearchIndexer(store, daemon.settings_file, tracker, indexes, waiter))
+    daemon.add(SymbolLookup(state))
     spool = daemon.add(Spool(store, Path(daemon.places.spool), tracker, quotas))
     daemon.add(ConversationRecorder(store, interactive, bulk, daemon.disk, tracker, quotas, spool, model))
     eraser = daemon.add(IndexEraser(store, daemon.dispatcher, indexes, embedding_worker, caches))

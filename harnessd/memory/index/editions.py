@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from harnessd.crash_points import crash_point
-from harnessd.memory import chunking, terms
+from harnessd.memory import symbol_terms, terms
 from harnessd.memory.index import files, items, layout, lexical
 from harnessd.memory.index.catalog import FileRecord, ItemCatalogWriter
 from harnessd.memory.index.items import IndexItem, IndexRecord
@@ -46,17 +46,14 @@ class _EditionDraft:
     def add(self, new: Iterable[IndexItem]) -> None:
         writer = self.writer()
         for item in new:
-            if self.shard.kind == "chunk":
-                names = chunking.defined_in(item.text)
-            else:
-                names = []
+            names = [definition.name for definition in item.defines]
             title = terms.of_text(" ".join([item.title, *names]))
             writer.add(
                 self.catalog.add(item),
                 item,
                 terms.of_item(items.searched_text(self.shard, item), items.language_of(item)),
                 title,
-                names,
+                symbol_terms.of_definitions(item.defines),
             )
 
     def retire(self, group: int) -> None:
@@ -145,9 +142,11 @@ def update_source(
     A small change is one commit to the generation in use. Anything else builds a new one, in several batches.
     """
     try:
-        listing = files.listing(request.path, request.name, request.state_folder)
+        listing = files.listing(
+            request.path, request.name, request.state_folder, max_files=request.max_files or files.MAX_FILES
+        )
     except files.SourceUnreadable as error:
-        return IndexingReport(problem=str(error))
+        return IndexingReport(problem=str(error), is_too_large=isinstance(error, files.SourceTooLarge))
     current = layout.published(folder)
     newest = next(reversed(layout.generations(folder)), None)
     if current and current == newest and not request.afresh:
@@ -189,7 +188,8 @@ def _synchronize(
         if _index_file(draft, listing, path, known.get(path)) and _is_over_quota(draft, request.max_chunks):
             return IndexingReport(
                 problem="It has more chunks than the project may keep. Leave files out in .gitignore, "
-                "or raise `quotas.chunks` in config.toml."
+                "or raise `quotas.chunks` in config.toml.",
+                is_too_large=True,
             )
     skipped = draft.catalog.count_files()
     indexed_files = skipped.pop("", 0)

@@ -12,7 +12,7 @@ from harness_protocol.errors import HarnessError
 from harnessd.memory import threads
 from harnessd.memory.caches import EmbeddingCache, key_of
 from harnessd.memory.embedders import Embedder, EmbedderFailed, EmbeddingModel
-from harnessd.memory.index import jobs, thread_priority
+from harnessd.memory.index import items, jobs, thread_priority
 from harnessd.memory.index.layout import ShardId
 from harnessd.memory.index.manager import IndexManager, IndexPriority
 from harnessd.store.database import Store
@@ -157,7 +157,7 @@ class EmbeddingWorker:
         from harnessd.memory.index.vectors import quantized
 
         texts = {
-            number: " ".join(f"{text.lead} {text.text}".split())
+            number: items.embedded_text(shard, text.lead, text.text)
             for number, text in edition.catalog.texts(numbers).items()
         }
         keys = {number: key_of(embedder.identity, texts[number]) for number in numbers}

@@ -1,4 +1,4 @@
-"""The files of a source, and their text. Only an indexer runs this."""
+"""The files of a source, and their text. Does blocking I/O."""
 
 import os
 import re
@@ -79,6 +79,10 @@ class SourceUnreadable(Exception):
     """A source as a whole cannot be read. Its last edition stays."""
 
 
+class SourceTooLarge(SourceUnreadable):
+    """A source has more files than it may."""
+
+
 @dataclass
 class SourceListing:
     """The files of a source, and the folders to watch for it."""
@@ -106,14 +110,25 @@ class FileContent(NamedTuple):
     skipped: str | None = None
 
 
-def listing(path: str, source_name: str, state_folder: str) -> SourceListing:
-    """List a source's files, less those that git ignores and those in folders of tools and caches."""
+def listing(
+    path: str,
+    source_name: str,
+    state_folder: str,
+    *,
+    only: str = "",
+    trusts_git: bool = True,
+    max_files: int = MAX_FILES,
+) -> SourceListing:
+    """List a source's files, less those that git ignores and those in folders of tools and caches.
+
+    `only` is a file or a folder in it, to which the listing is limited. `trusts_git` is as for `ignored_paths`.
+    """
     if os.path.isfile(path):
         return SourceListing(path, source_name, {source_name: _stamp(os.stat(path))}, [os.path.dirname(path)])
     if not os.path.isdir(path):
         raise SourceUnreadable(f"{path} is gone")
     found = SourceListing(path, source_name)
-    ignored = _ignored(path)
+    ignored = _ignored(path, trusts_git)
     withheld = {state_folder}
     for outer in Path(path).parents:
         withheld |= _withheld(outer)
@@ -129,12 +144,14 @@ def listing(path: str, source_name: str, state_folder: str) -> SourceListing:
         if folder != path and ".git" in entries:
             if _is_worktree_of_an_outer_repository(folder):
                 continue
-            ignored |= _ignored(folder)
+            ignored |= _ignored(folder, trusts_git)
         if FILE_NAME in entries:
             withheld |= _withheld(Path(folder))
         if _is_utf8(folder):
             found.folders.append(folder)
         for name, entry in entries.items():
+            if only and not (f"{only}/".startswith(f"{entry.path}/") or entry.path.startswith(f"{only}/")):
+                continue
             if entry.path in ignored and _is_utf8(entry.path) and len(found.ignored) < _MAX_LISTED_IGNORED:
                 found.ignored.append(entry.path + "/" * os.path.isdir(entry.path))
             if (
@@ -153,18 +170,21 @@ def listing(path: str, source_name: str, state_folder: str) -> SourceListing:
                 unread.append(entry.path)
             elif stat.S_ISREG(facts.st_mode):
                 found.stamps[found.name_of(entry.path)] = _stamp(facts)
-        if len(found.stamps) > MAX_FILES:
-            raise SourceUnreadable(f"{path} has more than {MAX_FILES:,} files; add smaller folders")
+        if len(found.stamps) > max_files:
+            raise SourceTooLarge(f"{path} has more than {max_files:,} files; add smaller folders")
     return found
 
 
-def read(path: str) -> FileContent:
-    """Read a file for indexing, unless it is secret, binary, generated or too large."""
+def read(path: str, *, beneath: str = "", containing: str = "") -> FileContent:
+    """Read a file for indexing, unless it is secret, binary, generated or too large.
+
+    No link is followed below the folder `beneath`. A file that lacks the text `containing` is taken as empty.
+    """
     name = os.path.basename(path)
     if is_secret(Path(path)):
         return FileContent(skipped="secret")
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        with open(_open_beneath(beneath or os.path.dirname(path), path), "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError:
         return FileContent(skipped="unreadable")
@@ -173,6 +193,8 @@ def read(path: str) -> FileContent:
     text = decoding.text_of(data)
     if text is None:
         return FileContent(skipped="binary")
+    if containing not in text:
+        return FileContent()
     lines = text.count("\n")
     is_minified = name.endswith((".js", ".css", ".json")) and len(text) > (lines + 1) * _MINIFIED_LINE_CHARS
     if _is_generated(name) or is_minified:
@@ -182,6 +204,18 @@ def read(path: str) -> FileContent:
     if redacted.count("\n") != lines:
         return FileContent(skipped="secret")
     return FileContent(redacted)
+
+
+def _open_beneath(folder: str, path: str) -> int:
+    """Open a file one name at a time, since a folder may have been swapped for a link since it was listed."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    for name in Path(path).relative_to(folder).parts:
+        outer = descriptor
+        try:
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=outer)
+        finally:
+            os.close(outer)
+    return descriptor
 
 
 def _is_worktree_of_an_outer_repository(folder: str) -> bool:
@@ -222,8 +256,8 @@ def _withheld(folder: Path) -> set[str]:
     return set(map(str, paths))
 
 
-def _ignored(folder: str) -> set[str]:
-    paths = ignored_paths(folder)
+def _ignored(folder: str, trusts_git: bool) -> set[str]:
+    paths = ignored_paths(folder, trusts_git=trusts_git)
     if paths is None:
         raise SourceUnreadable(f"git cannot tell which files of {folder} are ignored")
     return paths

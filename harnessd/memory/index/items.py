@@ -1,16 +1,17 @@
 """What is indexed: the parts of messages, memories and files, in one shape."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from sqlite3 import Row
 from typing import NamedTuple
 
-from harnessd.memory import chunking, cues, memories, threads
+from harnessd.memory import chunking, cues, file_roles, gist, memories, threads
 from harnessd.memory.cues import Trait
 from harnessd.memory.index.layout import ShardId
 from harnessd.memory.languages import detection
 from harnessd.store.transaction import Reader
+from harnessd.syntax.definitions import TYPE_KINDS, Definition
 
 # How much of the message before is embedded with one, which may be a bare "yes, do that".
 _LEAD_CHARS = 200
@@ -30,6 +31,7 @@ class IndexItem(NamedTuple):
     title: str  # the speaker, the topic, or the definitions around a chunk
     lead: str  # what is embedded before the text
     text: str
+    defines: Sequence[Definition] = ()
 
 
 class IndexRecord(NamedTuple):
@@ -133,15 +135,25 @@ def of_file(group: int, path: str, text: str) -> list[IndexItem]:
             unit=unit_of(part.text),
             at=0,
             chars=len(part.text),
-            traits=machine_made | _language_trait(part.text, machine_made),
+            traits=machine_made | _definition_traits(part.defines) | _language_trait(part.text, machine_made),
             start_line=part.start_line,
             end_line=part.end_line,
             title=part.within,
-            lead=f"{path} {part.within}",
+            lead=f"{path}\n{part.within}",
             text=part.text,
+            defines=part.defines,
         )
         for part in chunking.of_file(path, text)
     ]
+
+
+def _definition_traits(defined: Sequence[Definition]) -> int:
+    kinds = {definition.kind for definition in defined}
+    if kinds & TYPE_KINDS:
+        return Trait.DEFINES_A_TYPE.value
+    if kinds & {"function", "method", "macro"}:
+        return Trait.DEFINES_A_FUNCTION.value
+    return 0
 
 
 def _language_trait(text: str, traits: int) -> int:
@@ -164,6 +176,15 @@ def unit_of(text: str) -> int:
     return int.from_bytes(
         hashlib.blake2b(text.replace("\r\n", "\n").strip().encode(), digest_size=7).digest()
     )
+
+
+def embedded_text(shard: ShardId, lead: str, text: str) -> str:
+    """Return what a model is given for an item."""
+    if shard.kind == "chunk":
+        path, _, within = lead.rpartition("\n")
+        if file_roles.is_code(path):
+            return gist.of_chunk(path, within, text)
+    return " ".join(f"{lead} {text}".split())
 
 
 def searched_text(shard: ShardId, item: IndexItem) -> str:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from harness_protocol.recall import Kind
 
 # Raise it when terms, chunks or the files of a shard change their meaning. Older shards are then rebuilt.
-FORMAT = 3
+FORMAT = 4
 _PUBLISHED = "published"
 
 
@@ -53,6 +53,7 @@ class IndexingRequest(Struct, kw_only=True):
     may_wait: bool = False  # nobody is waiting for it
     afresh: bool = False  # start a new generation
     max_chunks: int | None = None
+    max_files: int | None = None
 
 
 class IndexingReport(Struct, kw_only=True, omit_defaults=True):
@@ -69,6 +70,7 @@ class IndexingReport(Struct, kw_only=True, omit_defaults=True):
     folders: list[str] = []
     ignored: list[str] = []  # the entries of those folders that git ignores; a folder's ends in a slash
     problem: str | None = None  # why the source cannot be indexed, for the user
+    is_too_large: bool = False  # whether that is the problem
     error: str | None = None  # why the indexer failed
 
 

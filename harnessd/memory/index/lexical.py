@@ -193,6 +193,20 @@ class LexicalReader:
             query = query.and_must_match(Query.const_score_query(_any_of(spans), 0))
         if without_units:
             query = query.and_must_not_match(Query.term_set_query(_SCHEMA, "unit", list(without_units)))
+        return self._best_allowed(query, limit, allowed)
+
+    def sum_gains(
+        self, field: str, gains: Mapping[str, float], limit: int, allowed: Mask | None
+    ) -> dict[int, float]:
+        """Return, for the best items that have some of these terms, the sum of those terms' gains."""
+        clauses = [
+            (Occur.Should, Query.const_score_query(_term(field, term), gain)) for term, gain in gains.items()
+        ]
+        if not clauses:
+            return {}
+        return self._best_allowed(Query.boolean_query(clauses), limit, allowed)
+
+    def _best_allowed(self, query: Query, limit: int, allowed: Mask | None) -> dict[int, float]:
         if allowed is None:
             return self._best(query, limit)
         depth = limit

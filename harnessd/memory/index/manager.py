@@ -266,6 +266,9 @@ class IndexManager:
             request.max_chunks = await self._store.read(
                 lambda db: sources.chunks_left(db, shard.owner, self._max_chunks)
             )
+            if await self._store.read(lambda db: sources.is_automatic(db, shard.owner)):
+                request.max_chunks = min(request.max_chunks, sources.MAX_AUTOMATIC_CHUNKS)
+                request.max_files = sources.MAX_AUTOMATIC_FILES
         return request
 
     async def _delete(self, shard: ShardId) -> None:
