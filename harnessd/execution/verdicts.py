@@ -1,6 +1,7 @@
 """Turns what a check did into evidence. It is pure, so a stored outcome can be judged under another contract."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -17,6 +18,15 @@ MAX_LISTED_TESTS = 1000
 # Part of the key of a cached outcome. Raise it when the same check would now give other tests, or other ids.
 OUTCOME_VERSION = 2
 HIDDEN_COMMAND = "(hidden)"
+
+
+class Sighting(NamedTuple):
+    """A note of a watcher's, as `runners/watching.py` describes it."""
+
+    kind: str
+    statement: str
+    file: str
+    test: str
 
 
 class CheckOutcome(Struct, kw_only=True):
@@ -44,6 +54,7 @@ class CheckOutcome(Struct, kw_only=True):
     output_locations: list[Location] = []
     mentions: dict[str, int] = {}  # how often its output names each file, if only new problems count
     test_locations: dict[str, list[Location]] = {}
+    sightings: list[Sighting] = []  # if it was watched
 
     @property
     def is_whole(self) -> bool:

@@ -59,6 +59,7 @@ async def inspect(
     workspaces: Workspaces, spec: WorkspaceSpec, baseline: Baseline, work: PassedWork, on_step: OnStep
 ) -> Inspection:
     """Compare some work with its base, whose outcomes `baseline` must already know."""
+    started_s = spec.stopwatch.elapsed_s()
     project_git = workspaces.project_git(spec)
     files = await to_thread.run_sync(
         ChangedFiles,
@@ -85,6 +86,7 @@ async def inspect(
         new_tests=compared.new_tests,
         hollow_tests=await to_thread.run_sync(_hollow_tests, code, work, signs),
         is_refactoring=code.task.asks_to_keep_behaviour,
+        spent_s=spec.stopwatch.elapsed_s() - started_s,
     )
     measured = await find_what_is_shown(
         workspaces,

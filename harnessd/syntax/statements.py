@@ -88,6 +88,13 @@ class Statement:
         return [leaf for leaf in leaves if leaf.type not in (*_LAYOUT, "string_start", "string_end")]
 
     @property
+    def lines(self) -> frozenset[int]:
+        """The lines that its tokens are on."""
+        return frozenset(
+            line for leaf in self.leaves for line in range(line_of(leaf), leaf.end_point.row + 2)
+        )
+
+    @property
     def grouping(self) -> tuple[tuple[str, int], ...]:
         """How its operators and calls nest, which its words do not tell without their brackets."""
         starts = [leaf.start_byte for leaf in self.leaves]

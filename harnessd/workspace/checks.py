@@ -1,6 +1,7 @@
 """Runs one check in a workspace, and describes what came of it. `verdicts.judge` then says whether that is a pass."""
 
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from anyio import to_thread
@@ -25,6 +26,7 @@ from harnessd.execution.junit import BadReport, TestResult
 from harnessd.execution.locations import Locator
 from harnessd.execution.reports import Reports
 from harnessd.execution.runners.gathering import Gathering
+from harnessd.execution.runners.watching import Watch, read_sightings, with_watchers
 from harnessd.execution.sandbox import refusals
 from harnessd.execution.sandbox.policy import Access
 from harnessd.execution.sandbox.refusals import SandboxRefused
@@ -39,27 +41,27 @@ _MAX_DIAGNOSED_FAILURES = 200
 
 
 async def run_check(
-    workspace: Workspace, name: str, check: Check, must_pass: Sequence[str] = ()
+    workspace: Workspace, name: str, check: Check, must_pass: Sequence[str] = (), watch: Watch | None = None
 ) -> CheckOutcome:
     """Run a check with its retries, and return the outcome of the first try that passes, or else of the last.
 
     One that has `files` gets a checkout of its own, unless the workspace is the user's.
     """
     if not check.files or not workspace.apart:
-        return await _run_with_retries(workspace, name, check, must_pass)
+        return await _run_with_retries(workspace, name, check, must_pass, watch)
     async with workspace.apart(check) as (own, missing):
         if missing:
             why = f"`files` names {listed(missing)}, and your checkout has no such untracked file."
             return await _refuse(workspace, _log_name(name, check), why, "Put it there, or correct `files`.")
-        return await _run_with_retries(own, name, check, must_pass)
+        return await _run_with_retries(own, name, check, must_pass, watch)
 
 
 async def _run_with_retries(
-    workspace: Workspace, name: str, check: Check, must_pass: Sequence[str]
+    workspace: Workspace, name: str, check: Check, must_pass: Sequence[str], watch: Watch | None
 ) -> CheckOutcome:
     failed_earlier: list[str] = []
     for tries in range(1, check.retries + 2):
-        outcome = await _try_once(workspace, name, check)
+        outcome = await _try_once(workspace, name, check, watch)
         outcome.tries = tries
         outcome.failed_earlier = failed_earlier
         if tries > check.retries or not outcome.could_start:
@@ -100,7 +102,7 @@ def _describe_obstacle(name: str, check: Check, outcome: CheckOutcome) -> Harnes
     )
 
 
-async def _try_once(workspace: Workspace, name: str, check: Check) -> CheckOutcome:
+async def _try_once(workspace: Workspace, name: str, check: Check, watch: Watch | None) -> CheckOutcome:
     if workspace.restore:
         await to_thread.run_sync(workspace.restore)
     steps = await to_thread.run_sync(check_scripts.steps_behind, check, workspace.path)
@@ -118,7 +120,8 @@ async def _try_once(workspace: Workspace, name: str, check: Check) -> CheckOutco
     if check.has_reports:
         options = f"{workspace.env.get('PYTEST_ADDOPTS', '')} {_PYTEST_OPTIONS}"
         workspace = workspace.with_variables(PYTEST_ADDOPTS=options.strip())
-    async with workspace.scratch_folder() as report_folder:
+    async with AsyncExitStack() as stack:
+        report_folder = await stack.enter_async_context(workspace.scratch_folder())
         source: Reports | Gathering
         if check.has_reports:
             source = await to_thread.run_sync(_expect_reports, check, workspace.path, report_folder)
@@ -126,6 +129,12 @@ async def _try_once(workspace: Workspace, name: str, check: Check) -> CheckOutco
         else:
             source = await to_thread.run_sync(Gathering, check, steps, workspace.path, report_folder)
             on_output = source.keep_output
+        command = source.command
+        watch_folder = None
+        if watch:
+            watch_folder = await stack.enter_async_context(workspace.scratch_folder())
+            workspace = workspace.with_access(Access(writable=[watch_folder]))
+            command = await to_thread.run_sync(with_watchers, command, watch, workspace.path, watch_folder)
         access = Access(
             check.network,
             check.pass_env,
@@ -136,7 +145,7 @@ async def _try_once(workspace: Workspace, name: str, check: Check) -> CheckOutco
         cpu_before = await to_thread.run_sync(load.cpu_times)
         finished = await workspace.run_logged(
             _log_name(name, check),
-            source.command,
+            command,
             check.timeout,
             workspace.path / check.cwd,
             access,
@@ -145,6 +154,8 @@ async def _try_once(workspace: Workspace, name: str, check: Check) -> CheckOutco
         machine_load = await to_thread.run_sync(load.load_since, cpu_before)
         outcome = await to_thread.run_sync(_describe, workspace, check, steps, finished, source)
         outcome.load = machine_load
+        if watch_folder:
+            outcome.sightings = await to_thread.run_sync(read_sightings, watch_folder)
         return outcome
 
 

@@ -9,6 +9,7 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.projects import Evidence
 from harnessd.config.project import Check
 from harnessd.execution import concealing, old_problems, schedule, verdicts
+from harnessd.execution.runners.watching import Watch
 from harnessd.execution.verdicts import CheckOutcome
 from harnessd.workspace.checks import cannot_start, run_check
 from harnessd.workspace.workspace import Workspace
@@ -42,6 +43,7 @@ class Suite:
     first: Collection[str] = ()  # but these go before it
     fail_fast: bool = False  # whether slow checks are left out once another has failed
     named_tests: Sequence[str] = ()  # the evidence says how each of these fared
+    watches: Mapping[str, Watch] = field(default_factory=dict)  # by the names of the checks
     # Whether a failed check that has `only_new_problems` has none. It is given the check's name.
     has_only_old_problems: Callable[[str, CheckOutcome], bool] = lambda name, outcome: False
 
@@ -114,7 +116,7 @@ class SuiteRun:
             evidence = verdicts.without_running(name, check, "unverified", reason)
             results.evidence[name] = evidence
         else:
-            outcome = await run_check(workspace, name, check, suite.must_pass)
+            outcome = await run_check(workspace, name, check, suite.must_pass, suite.watches.get(name))
             evidence = await to_thread.run_sync(suite.judge, name, outcome)
             results.whole_outcomes[name] = outcome
             results.outcomes[name] = concealing.outcome(check, outcome)

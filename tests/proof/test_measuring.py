@@ -138,26 +138,27 @@ def test_any_command_is_measured_in_the_sandbox(world, check):
 
 
 @pytest.mark.thorough
-def test_mutants_do_the_job_where_a_linter_rejects_the_probes(world):
-    check = f"! grep -q exec sho*.py && {PYTEST}"
+@pytest.mark.parametrize("is_watched", [True, False])
+def test_mutants_do_the_job_where_a_linter_rejects_the_probes(world, is_watched):
+    check = f"! grep -q exec sho*.py && {'' if is_watched else 'env -u PYTHONPATH '}{PYTEST}"
     run = measured(world, WITH_DISCOUNT | new_test("assert shop.discount(20, False) == 20"), check=check)
-    assert (kinds(run), run["shown_by"]) == ([], [NEW_TEST])
-    assert any("do not pass with probes" in sentence for sentence in run["not_shown"])
+    assert (kinds(run), run["shown_by"]) == ([("untested", "shop.py", 13)] if is_watched else [], [NEW_TEST])
+    assert any("do not pass with probes" in sentence for sentence in run["not_shown"]) != is_watched
 
 
 @pytest.mark.thorough
 def test_tests_that_fail_whatever_the_code_does_kill_nothing(world):
     failing = """
-import pathlib, shop
+import os, shop
 
 def test_known():
     assert shop.pages(1) == 7
 
 def test_worn_out():
     shop.pages(1)
-    with open("runs", "a") as runs:
+    with open(os.environ["SCRATCH"] + "/runs", "a+") as runs:
         runs.write(".")
-    assert pathlib.Path("runs").read_text() == "."
+        assert runs.tell() <= 2, "It passes on the base and for the verdict."
 """
     files = FIX | {"tests/test_pages.py": failing}
     known = 'known_failures = ["tests/test_pages.py::test_known"]'

@@ -15,9 +15,9 @@ from harnessd.execution.junit import MAX_ID_CHARS, MAX_REPORT_BYTES
 from harnessd.execution.runners import cargo, go, probe_reports
 from harnessd.execution.runners.results import Results
 
-_PROBES = Path(__file__).with_name("probes")
+PROBES = Path(__file__).with_name("probes")
 # The folder's path goes unquoted into a shell's command, into lists of folders and into NODE_OPTIONS.
-_PLAIN_PATH = re.compile(r"[\w./@+-]+")
+PLAIN_PATH = re.compile(r"[\w./@+-]+")
 _SETS_PYTHONPATH = re.compile(r"(?<![^\s;&(])PYTHONPATH=(?=[^\s;&])")
 _PYTHON_PROGRAMS = ("python", "python3", "pytest")
 
@@ -36,7 +36,7 @@ class Gathering:
         self._script = "\n".join(step.text for step in steps)
         self._output = bytearray()
         self._toolchains: set[str] = set()
-        if _PLAIN_PATH.fullmatch(str(folder)):
+        if PLAIN_PATH.fullmatch(str(folder)):
             self._toolchains = runner_names.toolchains_in(self._script)
         self.command = check.run
         if self._toolchains:
@@ -70,18 +70,15 @@ class Gathering:
         if "node" in self._toolchains:
             probe = self._copy("node.cjs", "node/probe.cjs")
             self._copy("node_reporter.cjs", "node/reporter.cjs")
-            settings.append(f'export NODE_OPTIONS="--require={probe}${{NODE_OPTIONS:+ $NODE_OPTIONS}}"')
+            settings.append(require_in_node(probe))
         if "python" in self._toolchains:
             probes = self._copy("python.py", "python/sitecustomize.py").parent
-            settings.append(f'export PYTHONPATH="{probes}${{PYTHONPATH:+:$PYTHONPATH}}"')
+            settings.append(extend_pythonpath(probes))
             if _SETS_PYTHONPATH.search(self._script):
                 settings += [self._wrap(program) for program in _PYTHON_PROGRAMS]
                 if isinstance(command, str):
                     command = _SETS_PYTHONPATH.sub(f"PYTHONPATH={probes}:", command)
-        prelude = "; ".join(settings)
-        if isinstance(command, str):
-            return f"{prelude}; {command}"
-        return ["/bin/sh", "-c", f'{prelude}; exec "$@"', "sh", *command]
+        return after_settings(settings, command)
 
     def _wrap(self, program: str) -> str:
         """Make a wrapper for a program, and return the command that puts it on the PATH if the program is there."""
@@ -92,5 +89,21 @@ class Gathering:
     def _copy(self, probe: str, place: str) -> Path:
         path = self._folder / place
         path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(_PROBES / probe, path)
+        shutil.copyfile(PROBES / probe, path)
         return path
+
+
+def require_in_node(probe: Path) -> str:
+    return f'export NODE_OPTIONS="--require={probe}${{NODE_OPTIONS:+ $NODE_OPTIONS}}"'
+
+
+def extend_pythonpath(folder: Path) -> str:
+    return f'export PYTHONPATH="{folder}${{PYTHONPATH:+:$PYTHONPATH}}"'
+
+
+def after_settings(settings: Sequence[str], command: Command) -> Command:
+    """Return a command that a shell runs after these settings."""
+    prelude = "; ".join(settings)
+    if isinstance(command, str):
+        return f"{prelude}; {command}"
+    return ["/bin/sh", "-c", f'{prelude}; exec "$@"', "sh", *command]

@@ -68,6 +68,13 @@ def judge_output(outcome: CheckOutcome, *, was_seen_running: bool, has_new_tests
     return "killed"
 
 
+def passing_functions(outcome: CheckOutcome) -> set[str]:
+    """Name the functions of which some case passed, and none failed in any try."""
+    flaky = set(outcome.failed_earlier)
+    passed = {function_of(test) for test in outcome.tests if test.status == "passed"}
+    return passed - {function_of(test) for test in outcome.tests if test.has_failed or test.id in flaky}
+
+
 def _is_crash(failure: str) -> bool:
     # pytest quotes the test's source, with its assertions, above the error.
     if _LAST_ERROR.search(failure) and "AssertionError" not in failure:

@@ -1,11 +1,14 @@
 """What measuring a change finds."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from harnessd.execution.junit import TestResult
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.proof.measuring.targets import ChangedStatement
 from harnessd.syntax.mutations import Mutation
+from harnessd.syntax.probes import ParsedFile
 
 # A mutant has `crashed` if only new tests fail on it, and by no assertion: a test that checks nothing would too. It is
 # `unjudged` if it did not compile or load, hung, or could not be given to all of its tests.
@@ -21,6 +24,20 @@ class Witness(NamedTuple):
     @property
     def name(self) -> str:
         return self.test or self.check
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """What is to be measured."""
+
+    targets: Sequence[ChangedStatement]
+    # Unchanged files beside the changed ones. If tests load these, they could have loaded a changed one too.
+    neighbours: Sequence[ParsedFile]
+    outcomes: Mapping[str, CheckOutcome]  # of the checks that run tests, on the work
+    new_tests: Collection[Witness]
+    repaired_tests: Collection[Witness]
+    changed_tests: Collection[str]  # the files
+    spent_s: float  # of the receipt's time, before the measurement
 
 
 @dataclass

@@ -16,7 +16,7 @@ from harnessd.syntax.mutations import Mutation
 _MAX_UNTIL_A_KILL = 4
 _MAX_MUTANTS = 16
 # With this many, a change gets no more for functions that already have a kill.
-ENOUGH_MUTANTS = 4
+_ENOUGH_MUTANTS = 4
 _MAX_STATEMENTS_PER_FUNCTION = 30
 
 
@@ -41,8 +41,8 @@ def in_order(
             yield candidate
             if tried and tried[-1].mutation is candidate[1] and tried[-1].fate == "killed":
                 break
-    for queue in queues * (ENOUGH_MUTANTS - 1):
-        if len(tried) < ENOUGH_MUTANTS:
+    for queue in queues * (_ENOUGH_MUTANTS - 1):
+        if len(tried) < _ENOUGH_MUTANTS:
             yield from islice(queue, 1)
 
 

@@ -67,6 +67,8 @@ class ScratchCheckout:
     def __init__(self, workspace: Workspace, checks: Mapping[str, Check], notes_folder: Path) -> None:
         self.notes_path = str(notes_folder / _NOTES)
         self.path = workspace.path
+        # The shortest run of each check so far. No selection of its tests is likely to take less.
+        self.quickest_s: dict[str, float] = {}
         self._workspace = workspace
         self._checks = checks
         self._notes_folder = notes_folder
@@ -100,6 +102,7 @@ class ScratchCheckout:
         await to_thread.run_sync(self._rename, narrowing.files_set_aside, "", _ASIDE)
         outcome = await run_check(self._workspace.with_variables(**narrowing.variables), name, check)
         await to_thread.run_sync(self._rename, narrowing.files_set_aside, _ASIDE, "")
+        self.quickest_s[name] = min(outcome.duration_s, self.quickest_s.get(name, outcome.duration_s))
         return CheckRun(outcome, await to_thread.run_sync(self._take_notes))
 
     def _builds_for(self, name: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Says what the tests show of a change, and what they leave unseen. This is the package's one way in.
+"""Says what the tests show of a change, and what they leave unseen. This is the package's way in.
 
 A change is shown by a test or check that is seen to depend on it: one that fails on the base and passes on the work, or
 one that kills a mutant. A new test that fails on the base only for a missing name may check nothing, and needs a kill.
@@ -12,21 +12,26 @@ from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Concern, NewTest
+from harnessd.config.project import Check
 from harnessd.execution import schedule, summaries
+from harnessd.execution.runners.watching import Watch
 from harnessd.execution.verdicts import CheckOutcome
 from harnessd.git.repository import listed
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles
 from harnessd.proof.measuring import gaps, surroundings, turned_green
-from harnessd.proof.measuring.experiments import Experiments, Subject
-from harnessd.proof.measuring.measurement import Measurement, Witness
+from harnessd.proof.measuring.experiments import Experiments
+from harnessd.proof.measuring.measurement import Measurement, Subject, Witness
 from harnessd.proof.measuring.scratch_checkout import scratch_checkout
 from harnessd.proof.measuring.targets import find_targets
+from harnessd.proof.measuring.watched import statements_to_watch
 from harnessd.proof.tampering.reported_tests import lacks_a_name
 from harnessd.syntax import trees
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.workspaces import Workspaces
 
 _MAX_TARGETS = 3000
+# The CPU time that a watcher may slow down or take: this share of the check's time, or a second.
+_TRACED_SHARE = 0.15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +48,7 @@ class CheckedChange:
     new_tests: Sequence[NewTest]
     hollow_tests: Collection[Witness]  # the new tests that a concern calls hollow
     is_refactoring: bool  # whether the task is to keep the behaviour as it is
+    spent_s: float  # the time that the comparisons with the base have taken
 
     @cached_property
     def fates(self) -> dict[Witness, str]:
@@ -60,6 +66,24 @@ class WhatIsShown:
     signs: list[Concern] = field(default_factory=list)
 
 
+def plan_watches(
+    checks: Mapping[str, Check], files: ChangedFiles, on_base: Mapping[str, CheckOutcome]
+) -> dict[str, Watch]:
+    """Say what each check should watch while it runs for the verdict. Does blocking I/O."""
+    statements = statements_to_watch(find_targets(files.code)[:_MAX_TARGETS])
+    watches = {}
+    for name, check in checks.items():
+        if statements and _is_measured(name, check):
+            duration_s = on_base[name].duration_s if name in on_base else 0.0
+            watches[name] = Watch(statements, max(1.0, _TRACED_SHARE * duration_s))
+    return watches
+
+
+def _is_measured(name: str, check: Check) -> bool:
+    # What a hidden check's tests reach and notice would be told to the agent.
+    return not schedule.is_static(name, check) and not check.hidden
+
+
 async def find_what_is_shown(
     workspaces: Workspaces,
     spec: WorkspaceSpec,
@@ -70,10 +94,7 @@ async def find_what_is_shown(
     test_outcomes = {
         name: outcome
         for name, outcome in comparison.on_work.items()
-        if not schedule.is_static(name, spec.config.checks[name])
-        and not outcome.ran_no_test
-        # What its tests reach and notice would be told to the agent.
-        and not spec.config.checks[name].hidden
+        if _is_measured(name, spec.config.checks[name]) and not outcome.ran_no_test
     }
     repaired, signs = await to_thread.run_sync(_find_repairs, comparison)
     measurement = Measurement(await to_thread.run_sync(lambda: find_targets(comparison.files.code)))
@@ -93,7 +114,8 @@ async def find_what_is_shown(
             outcomes=test_outcomes,
             new_tests=comparison.fates,
             repaired_tests=repaired.failures,
-            has_changed_tests=bool(comparison.files.tests),
+            changed_tests={change.path for change in comparison.files.tests},
+            spent_s=comparison.spent_s,
         )
         await _measure(workspaces, spec, comparison.commit, subject, measurement)
     return await to_thread.run_sync(_sum_up, comparison, repaired, measurement, signs)

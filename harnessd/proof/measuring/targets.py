@@ -11,7 +11,7 @@ from harnessd.syntax.inline_tests import inline_test_lines
 from harnessd.syntax.mutations import Mutation, mutations
 from harnessd.syntax.probes import ParsedFile
 from harnessd.syntax.statements import Function, Statement, statements
-from harnessd.syntax.trees import line_of, text_of, walk
+from harnessd.syntax.trees import text_of, walk
 
 _MAX_SOURCE_CHARS = 500_000
 _MAX_COMPARED = 50
@@ -61,9 +61,7 @@ def find_targets(changed: Sequence[ChangedCode]) -> list[ChangedStatement]:
         unmatched = Counter(map(_identity, old))
         source = ParsedFile(code.path, code.language, code.new, code.new_tree)
         test_lines = inline_test_lines(code.language, code.new_tree)
-        new = [
-            (each, _lines_of(each) & code.added_lines) for each in statements(code.language, code.new_tree)
-        ]
+        new = [(each, each.lines & code.added_lines) for each in statements(code.language, code.new_tree)]
         # Of two that are alike, the one on unchanged lines is the old one.
         for statement, lines in sorted(new, key=lambda pair: bool(pair[1])):
             if unmatched[_identity(statement)]:
@@ -86,12 +84,6 @@ def _is_measurable(code: ChangedCode) -> bool:
 
 def _identity(statement: Statement) -> object:
     return statement.function.name, statement.words, statement.grouping
-
-
-def _lines_of(statement: Statement) -> frozenset[int]:
-    return frozenset(
-        line for leaf in statement.leaves for line in range(line_of(leaf), leaf.end_point.row + 2)
-    )
 
 
 class _Moves:

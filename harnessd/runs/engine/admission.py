@@ -17,7 +17,8 @@ _SETTLED_AFTER_S = 3.0
 class Admission:
     """Admits runs in the order in which they ask. A run that would be the only one is admitted at once."""
 
-    def __init__(self, gauge: LoadGauge, clock: Clock) -> None:
+    def __init__(self, gauge: LoadGauge, clock: Clock, max_wait_s: float = MAX_WAIT_S) -> None:
+        self._max_wait_s = max_wait_s
         self._gauge = gauge
         self._clock = clock
         self._line = anyio.Lock()
@@ -25,10 +26,10 @@ class Admission:
         self._admitted_at: list[float] = []
 
     async def wait_for_room(self, on_waiting: Callable[[MachineLoad], Awaitable[object]]) -> None:
-        """Return once the machine has room, or after `MAX_WAIT_S`."""
+        """Return once the machine has room, or the longest wait is over."""
         if not self._has_settled_run() and not self._line.locked():
             return
-        with self._clock.limit(MAX_WAIT_S):
+        with self._clock.limit(self._max_wait_s):
             async with self._line:
                 reading = await self._gauge.read()
                 if reading.is_crowded and self._has_settled_run():

@@ -142,6 +142,7 @@ async def _check_work(
         pre_commit=pre_commit,
         may_rewrite=pre_commit is not None and await to_thread.run_sync(worktree.can_be_written),
         first=[failure.check for failure in failed_before],
+        watches=await inspecting.watches_for(context, work, changes),
         on_verdict=decide,
     )
     return _Verdict(work, changes, results, problem)

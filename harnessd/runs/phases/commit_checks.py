@@ -1,7 +1,7 @@
 """Runs a run's checks on one commit, and records the evidence. The `checks` phase and the merge queue both do that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +10,7 @@ from msgspec import structs
 from harness_protocol.artifacts import Criterion
 from harness_protocol.projects import Evidence
 from harnessd.execution import schedule, verdicts
+from harnessd.execution.runners.watching import Watch
 from harnessd.execution.sandbox.refusals import SandboxRefused
 from harnessd.git.repository import Change, Saved, listed
 from harnessd.proof.baseline import Baseline
@@ -105,6 +106,7 @@ async def check_commit(
     pre_commit: PreCommit | None,
     may_rewrite: bool = False,
     first: Collection[str] = (),
+    watches: Mapping[str, Watch] | None = None,
     on_verdict: Callable[[SuiteResults], Awaitable[object]] | None = None,
 ) -> SuiteResults:
     """Run the selected checks in a clean checkout of a commit, and record each result. The `first` go first.
@@ -122,6 +124,7 @@ async def check_commit(
         durations_s,
         first=[name for name in first if name in selection.checks],
         fail_fast=True,
+        watches=watches or {},
         named_tests=selection.named_tests,
         has_only_old_problems=partial(baseline.has_problems_too, spec),
     )

@@ -8,10 +8,13 @@ from anyio import to_thread
 
 from harness_protocol.artifacts import Criterion
 from harness_protocol.runs import Concern
+from harnessd.execution.runners.watching import Watch
 from harnessd.git.repository import Change, Saved, listed
 from harnessd.proof import sign_kinds
+from harnessd.proof.changed_files import ChangedFiles
 from harnessd.proof.criteria import is_shown, put_to_a_person
 from harnessd.proof.inspection import inspect
+from harnessd.proof.measuring.shown import plan_watches
 from harnessd.proof.passed_work import PassedWork
 from harnessd.runs.phases import carried_findings, resolving
 from harnessd.runs.phases.context import PhaseContext
@@ -22,6 +25,22 @@ from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.workflow.artifact_kinds import ANSWERS
 from harnessd.workspace.suite import SuiteResults
+
+
+async def watches_for(context: PhaseContext, saved: Saved, changes: Sequence[Change]) -> dict[str, Watch]:
+    """Say what each check should watch for the sake of the inspection, if one will follow."""
+    spec = context.spec
+    if context.step.phase != context.snapshot.workflow.proof or spec.config.measure is False:
+        return {}
+
+    def plan() -> dict[str, Watch]:
+        project_git = context.workspaces.project_git(spec)
+        files = ChangedFiles(
+            project_git, context.baseline.base.commit, saved.commit, spec.config, changes, ""
+        )
+        return plan_watches(spec.config.checks, files, context.baseline.known(spec))
+
+    return await to_thread.run_sync(plan)
 
 
 async def inspect_work(

@@ -59,6 +59,6 @@ def on_forgotten(db: Transaction, _forgotten: ProjectForgotten) -> None:
 
 
 def _encode(outcome: CheckOutcome) -> Verbatim:
-    """Encode an outcome, less the details of its tests' failures."""
+    """Encode an outcome, less the details of its tests' failures and what was seen of one change."""
     tests = [test._replace(detail="") for test in outcome.tests]
-    return as_json(structs.replace(outcome, tests=tests))
+    return as_json(structs.replace(outcome, tests=tests, sightings=[]))
