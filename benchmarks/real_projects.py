@@ -134,9 +134,9 @@ def _set_up(
 
 
 def _time_of_verdict(events_json: str) -> float:
-    """Return when the last of a run's checks had its result."""
+    """Return when a run's checks had passed."""
     events: list[dict[str, Any]] = [json.loads(line) for line in events_json.splitlines()]
-    finished = [event["time"] for event in events if event["type"] == "check.finished"]
+    finished = [event["time"] for event in events if event["type"] == "checks.decided"]
     return datetime.fromisoformat(finished[-1]).timestamp()
 
 
