@@ -42,6 +42,7 @@ class Watch(NamedTuple):
 
     statements: Sequence[WatchedStatement]
     traced_cpu_s: float
+    may_trace: bool = True  # false if a tracer could not see much within that
 
 
 def with_watchers(command: Command, watch: Watch, checkout: Path, folder: Path) -> Command:
@@ -60,7 +61,9 @@ def with_watchers(command: Command, watch: Watch, checkout: Path, folder: Path) 
     settings = []
     if lines:
         code = (gathering.PROBES / "watch.py").read_text()
-        code = code.replace("TRACED_CPU_S = 0.0", f"TRACED_CPU_S = {watch.traced_cpu_s}")
+        code = code.replace(
+            "TRACED_CPU_S = 0.0", f"TRACED_CPU_S = {watch.traced_cpu_s if watch.may_trace else 0.0}"
+        )
         code = code.replace("FILES: dict[str, dict[int, str]] = {}", f"FILES = {lines!a}")
         (folder / "python").mkdir()
         (folder / "python/sitecustomize.py").write_text(code)

@@ -32,6 +32,8 @@ from harnessd.workspace.workspaces import Workspaces
 _MAX_TARGETS = 3000
 # The CPU time that a watcher may slow down or take: this share of the check's time, or a second.
 _TRACED_SHARE = 0.15
+# What a runner may use before it loads the change, from which on it is traced.
+_START_CPU_S = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +77,11 @@ def plan_watches(
     for name, check in checks.items():
         if statements and _is_measured(name, check):
             duration_s = on_base[name].duration_s if name in on_base else 0.0
-            watches[name] = Watch(statements, max(1.0, _TRACED_SHARE * duration_s))
+            cpu_s = on_base[name].cpu_s if name in on_base else None
+            allowance_s = max(1.0, _TRACED_SHARE * duration_s)
+            watches[name] = Watch(
+                statements, allowance_s, may_trace=(cpu_s or 0.0) <= allowance_s + _START_CPU_S
+            )
     return watches
 
 

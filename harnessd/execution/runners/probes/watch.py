@@ -207,7 +207,7 @@ def _load_hidden_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     if hasattr(sys, "monitoring"):
         _without_failing(_monitor, sys.monitoring)
-    elif sys.version_info[:2] in ((3, 10), (3, 11)) and sys.implementation.name == "cpython":
+    elif TRACED_CPU_S and sys.version_info[:2] in ((3, 10), (3, 11)) and sys.implementation.name == "cpython":
         _without_failing(_trace)
     else:
         _note("blind", "", "", "")
