@@ -24,6 +24,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import psutil
 from msgspec import Struct
 
 from harnessd.git import checkouts
@@ -137,18 +138,20 @@ def discard_all(folders: Folders) -> None:
 
 
 def recover(folders: Folders) -> None:
-    """Drop what an earlier daemon was working on. Its spares may not have reached the disk, so they are checked."""
+    """Drop what an earlier daemon was working on. Spares from before a reboot are checked again."""
     for path in _all(folders, "busy-*"):
         discard(path)
     for copy in _all(folders, "*/ready-*"):
-        copy.rename(new_name(copy.parent, "used"))
+        # If the power was lost, they may not have reached the disk.
+        if _modified_at(copy / "stamps") < psutil.boot_time():
+            copy.rename(new_name(copy.parent, "used"))
 
 
 def collect(folders: Folders, *, dry_run: bool) -> int:
     """Delete the spare copies and the installs that have not been used lately, and return their size."""
     garbage = []
     for install in _load(_all(folders, f"*/{MANIFEST}")):
-        if _last_used(install.folder / MANIFEST) < time.time() - _UNUSED_FOR_S:
+        if _modified_at(install.folder / MANIFEST) < time.time() - _UNUSED_FOR_S:
             garbage.append(install.folder)
         else:
             garbage += [*install.copies("ready"), *install.copies("used")]
@@ -210,7 +213,7 @@ def _all(folders: Folders, pattern: str) -> list[Path]:
 
 def _load(manifests: list[Path]) -> list[KeptInstall]:
     installs = []
-    for path in sorted(manifests, key=_last_used, reverse=True):
+    for path in sorted(manifests, key=_modified_at, reverse=True):
         try:
             manifest = read_file(path, Manifest)
         except (ValueError, msgspec.ValidationError):
@@ -221,7 +224,7 @@ def _load(manifests: list[Path]) -> list[KeptInstall]:
     return installs
 
 
-def _last_used(manifest: Path) -> float:
+def _modified_at(path: Path) -> float:
     with suppress(OSError):
-        return manifest.stat().st_mtime
+        return path.stat().st_mtime
     return 0
