@@ -214,8 +214,8 @@ class Comparer:
             return SuiteResults()
         await self._on_step("tests.replayed", "Running the base's version of the tests on the new code")
         wanted_files = None
-        # A changed helper or fixture can affect any test.
-        if all(self._files.holds_cases(change.path) for change in changed):
+        # A changed helper or fixture can affect any test. In Rust, the reports tell which files hold cases.
+        if all(self._files.holds_cases(change.path) or change.path.endswith(".rs") for change in changed):
             wanted_files = edited | await to_thread.run_sync(self._files_failing_on_base)
         return await self._runs.run(
             self._work.saved.commit,

@@ -78,7 +78,7 @@ def narrow_to_programs(
     env: Mapping[str, str],
     checkout: Path,
     tests: Sequence[TestResult],
-    files: Collection[str],
+    files: set[str],
     *,
     keeps_names: bool,
 ) -> Narrowing:
@@ -89,6 +89,9 @@ def narrow_to_programs(
     languages = {language_of(file) for file in files}
     if languages == {"rust"} and _CARGO.search(as_text(command)):
         wanted = [test for test in tests if test.file in files]
+        # Doc tests stay with their code, and so are never compared.
+        if files == {test.file for test in wanted if not _is_doc_test(test)}:
+            wanted = [test for test in wanted if not _is_doc_test(test)]
         return Narrowing(_with_arguments(command, _cargo_targets(command, checkout, wanted)))
     folders = {PurePosixPath(file).parent for file in files}
     wanted = [test for test in tests if PurePosixPath(test.file or "").parent in folders]
@@ -116,9 +119,13 @@ def _cargo_targets(command: Command, checkout: Path, wanted: Collection[TestResu
         else:
             return []
     # Cargo cannot be asked for doc tests together with others.
-    if any("(doc " in test.id for test in wanted):
+    if any(map(_is_doc_test, wanted)):
         return []
     return sorted(options)
+
+
+def _is_doc_test(test: TestResult) -> bool:
+    return "(doc " in test.id
 
 
 def name_of(test: TestResult) -> str:

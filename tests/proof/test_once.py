@@ -148,5 +148,5 @@ def test_cargo_builds_only_the_programs_concerned_if_it_is_clear_which(tmp_path,
     (tmp_path / "src").mkdir()
     (tmp_path / "src/lib.rs").touch()
     test = Result(test_id, "passed", test_id.partition("::")[0])
-    narrowing = narrow_to_programs(command, {}, tmp_path, [test], [test.file], keeps_names=True)
+    narrowing = narrow_to_programs(command, {}, tmp_path, [test], {test.file}, keeps_names=True)
     assert narrowing.command == command + options

@@ -18,7 +18,7 @@ from anyio import to_thread
 from harnessd.clock import Clock
 from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import CheckOutcome
-from harnessd.proof.measuring import kills, mutant_queue
+from harnessd.proof.measuring import gaps, kills, mutant_queue
 from harnessd.proof.measuring.measurement import Fate, Measurement, Mutant, Subject, Witness
 from harnessd.proof.measuring.reach import QUICK_S, Reach
 from harnessd.proof.measuring.scratch_checkout import CheckRun, ScratchCheckout
@@ -97,9 +97,14 @@ class Experiments:
         if not places or not self._reach.unseen:
             return
         targets = [mutants[place].target for place in places]
-        # A function with no kill may be a concern, which is worth more than the time.
-        is_worth_it = not all(map(self._has_kill, targets))
-        if not is_worth_it and not self._has_time(targets[0], self._reach.time_to_complete_s()):
+        # A concern is worth more than the time.
+        is_worth_it = any(
+            gaps.goes_unchecked([each for each in mutants if each.target.unit == target.unit], self._found)
+            for target in targets
+        )
+        if not is_worth_it and not any(
+            self._has_time(target, self._reach.time_to_complete_s()) for target in targets
+        ):
             for place in places:
                 mutants[place] = replace(mutants[place], fate="unjudged")
             return

@@ -95,7 +95,7 @@ def find_gaps(
         survivors = sorted(
             (each for each in mutants if each.fate == "survived"), key=lambda each: each.mutation.line
         )
-        if _goes_unchecked(mutants, measurement):
+        if goes_unchecked(mutants, measurement):
             text = (
                 f"Tests run the change{_place(survivors[0].target)}, but do not notice when it is wrong. "
                 f"They still pass with {'; or with '.join(map(_described, survivors))}."
@@ -142,7 +142,7 @@ def _is_within_reach(
     return len(folder.parts) > 1 and str(folder.parent) in measurement.loaded_folders
 
 
-def _goes_unchecked(mutants: Sequence[Mutant], measurement: Measurement) -> bool:
+def goes_unchecked(mutants: Sequence[Mutant], measurement: Measurement) -> bool:
     """Return whether one function's mutants show that its tests check nothing of the change."""
     if any(mutant.fate == "killed" for mutant in mutants):
         return False
