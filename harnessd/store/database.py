@@ -150,14 +150,14 @@ class Store:
         def vacuum_some(db: Transaction) -> None:
             db.script(f"PRAGMA incremental_vacuum({_PAGES_FREED_AT_ONCE})")
 
-        before = self.file_bytes()
+        before = await anyio.to_thread.run_sync(self.file_bytes)
         # A scrub must be the only one to empty the WAL.
         async with self._maintaining:
             sql = "PRAGMA freelist_count"
             for _ in range(await self.read(lambda db: db.value(sql)) // _PAGES_FREED_AT_ONCE + 1):
                 await self._maintain(vacuum_some)
             await self._maintain(lambda _: self._writer.empty_wal())
-        return max(0, before - self.file_bytes())
+        return max(0, before - await anyio.to_thread.run_sync(self.file_bytes))
 
     async def scrub(self) -> None:
         """Leave no copy of a deleted row in the database or its WAL. Other writes go on between its steps."""
