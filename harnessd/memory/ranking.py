@@ -50,16 +50,15 @@ _BEST_OF_A_FILE = 5  # so many chunks make up the score of their file
 _MIN_ABBREVIATION_CHARS = 3
 # Factors for kinds of files, unless the query asks for that kind.
 _NOT_CODE = 0.85
-_BY_PATH = (
-    (
-        0.68,
-        re.compile(
-            r"(?:^|/)(?:tests?|__tests__|specs?|test_suite|testdata|examples?|samples?|fixtures|vendor|third_party"
-            r"|bench|benches|benchmarks?|compat|legacy|deprecated)/|(?:^|/)test_|[._](?:test|spec)\.|Tests?[./]"
-        ),
-    ),
-    (0.92, re.compile(r"(?:^|/)(?:internal|private)/")),
-)
+_ASIDE = 0.68
+_INTERNAL = 0.92
+_BY_FOLDER = {
+    **dict.fromkeys("test tests __tests__ spec specs test_suite testdata fixtures".split(), _ASIDE),
+    **dict.fromkeys("example examples sample samples bench benches benchmark benchmarks".split(), _ASIDE),
+    **dict.fromkeys("vendor third_party compat legacy deprecated".split(), _ASIDE),
+    **dict.fromkeys(("internal", "private"), _INTERNAL),
+}
+_MARKS_A_TEST = re.compile(r"/test_|[._](?:test|spec)\.|Tests?[./]")
 _ASKS_FOR_PROSE = frozenset(terms.of_text("doc documentation readme guide changelog"))
 
 
@@ -253,15 +252,25 @@ def _analyse_path(path: str) -> _PathFacts:
     folder, name = posixpath.split(posixpath.splitext(path)[0])
     if name in ("__init__", "index", "mod"):
         name = posixpath.basename(folder)
-    factors = []
-    for factor, pattern in _BY_PATH:
-        found = pattern.search(path)
-        if found:
-            factors.append((factor, frozenset(terms.of_text(found[0]))))
+    # For each factor, the first part of the path that calls for it.
+    marks: dict[float, str] = {}
+    for part in path.split("/")[:-1]:
+        if part in _BY_FOLDER:
+            marks.setdefault(_BY_FOLDER[part], part)
+    if _ASIDE not in marks:
+        test_mark = _MARKS_A_TEST.search(f"/{path}")
+        if test_mark:
+            marks[_ASIDE] = test_mark[0]
+    factors = [(factor, _terms_of(mark)) for factor, mark in marks.items()]
     if not file_roles.is_code(path):
         factors.append((_NOT_CODE, _ASKS_FOR_PROSE))
     whole = terms.of_text(re.sub(r"\W", "", name))
     return _PathFacts(whole[0] if whole else "", terms.of_parts(name), factors)
+
+
+@lru_cache(maxsize=64)
+def _terms_of(mark: str) -> frozenset[str]:
+    return frozenset(terms.of_text(mark))
 
 
 class _Naming:

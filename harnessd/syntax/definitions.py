@@ -97,8 +97,9 @@ def in_tree(grammar: Grammar, root: "Node") -> list[Definition]:
         if definition:
             found.append(definition)
             is_code = definition.kind in ("function", "method", "macro", "variable")
-            # Only in these languages are functions often defined inside others.
-            if is_code and grammar.language not in _SCRIPTS:
+            # Only in these languages are functions often defined inside others. After bad syntax, though, whole
+            # types can end up in what looks like a function.
+            if is_code and grammar.language not in _SCRIPTS and not node.has_error:
                 continue
             scope = _Scope((*scope.within, definition.name), definition.kind, is_code)
         elif node_type in _LOCAL_SCOPES or node_type == _BLOCKS.get(grammar.language):
@@ -164,6 +165,9 @@ def _kind_of(grammar: Grammar, node: "Node", scope: _Scope) -> str | None:
         return None
     if grammar.language == "ruby" and kind == "module" and _holds_only_types(node):
         return "namespace"
+    # After a macro that it cannot read, the grammar of C++ takes a namespace for a function.
+    if grammar.language == "cpp" and kind == "function" and _kind_of_c_declaration(node) != "function":
+        return None
     if kind != "variable":
         return kind
     if grammar.language in ("c", "cpp"):

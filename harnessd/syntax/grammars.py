@@ -1,8 +1,8 @@
 """The grammars in which definitions are found, and what each calls them. Each is loaded on its first use."""
 
+import posixpath
 import re
 from collections.abc import Mapping
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
 from harnessd.syntax import trees
@@ -144,7 +144,7 @@ _SPECIFIER_MACRO = re.compile(
 
 
 def of_path(path: str) -> Grammar | None:
-    return _GRAMMARS.get(PurePosixPath(path).suffix.lower())
+    return _GRAMMARS.get(posixpath.splitext(path)[1].lower())
 
 
 def parse(grammar: Grammar, text: str) -> "Node":
