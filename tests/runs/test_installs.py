@@ -110,6 +110,9 @@ def test_an_install_that_holds_a_copied_secret_is_not_kept(world):
         ("web/.npmrc", True, False),
         ("web/node_modules/x/index.js", True, False),
         ("web", True, False),
+        ("web/assets/fonts/new.woff", True, False),
+        ("libs/copied/data/new.json", True, False),
+        ("libs/other.js", True, True),
     ],
 )
 def test_an_install_fits_a_tree_unless_the_change_can_alter_it(path, is_new, is_fitting):
@@ -120,7 +123,9 @@ def test_an_install_fits_a_tree_unless_the_change_can_alter_it(path, is_new, is_
         "native/fast.c",
         "app/__init__.py",
         "lone/__init__.py",
+        "web/assets/icons/old.svg",
+        "libs/copied/package.json",
     ]
-    sources = sources_among(read, [*read, "app/main.py"], ["package.json"])
+    sources = sources_among(read, [*read, "app/main.py"], ["package.json"], ["libs/copied/package.json"])
     footprint = Footprint(read, sources, ["web/node_modules"])
     assert fits(footprint, ["package.json"], [path], [path] if is_new else []) == is_fitting

@@ -17,7 +17,7 @@ from harnessd.git.repository import Git
 from harnessd.workspace.spec import WorkspaceSpec
 
 # Raised when what is kept changes its form.
-_FORMAT = 1
+_FORMAT = 2
 # What an installer may start, though the command does not name it.
 _PROGRAMS = ("python3", "python", "uv", "node", "npm", "pnpm", "yarn", "cargo", "rustc", "go", "ruby", "cc")
 _VARIABLES = (

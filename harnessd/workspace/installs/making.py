@@ -57,12 +57,13 @@ async def make(
         read = watch.files_read()
         secrets = _secrets_in_reach(workspace, spec.checkout.root, copied, read)
         downloads.put_away()
-        manifest = Manifest(commit=commit, read=sorted(read), checkout=str(folder), home=str(home))
+        manifest = Manifest(commit=commit, read=[], checkout=str(folder), home=str(home))
         manifest.added = trees.added_to(folder, before)
         manifest.added_to_home = homes.written_by_child(home)
         manifest.downloads_bytes = checkouts.size_bytes(installs / "downloads")
+        originals: set[str] = set()
         try:
-            _take_files(manifest, draft / "files", watch, secrets)
+            originals = _take_files(manifest, draft / "files", watch, secrets)
         except CannotBeKept as reason:
             manifest.problem = str(reason)
             # A package that was built may hold the secret too.
@@ -74,7 +75,9 @@ async def make(
         if manifest.problem:
             checkouts.delete(draft / "files")
             manifest.size_bytes = 0
-        manifest.sources = fit.sources_among(set(manifest.read), watch.files, install.inputs)
+        read |= originals
+        manifest.read = sorted(read)
+        manifest.sources = fit.sources_among(read, watch.files, install.inputs, originals)
         checkouts.delete(home)
         maker.folders.write(draft / kept.MANIFEST, manifest)
         return KeptInstall(draft.rename(kept.new_name(installs, key)), manifest)
@@ -105,13 +108,16 @@ def _secrets_in_reach(workspace: Workspace, root: Path, copied: Sequence[str], r
     )
 
 
-def _take_files(manifest: Manifest, files: Path, watch: ReadWatch, secrets: Sequence[bytes]) -> None:
-    """Move what the command added into `files`, and complete the manifest. Raises CannotBeKept."""
+def _take_files(manifest: Manifest, files: Path, watch: ReadWatch, secrets: Sequence[bytes]) -> set[str]:
+    """Move what the command added into `files`, and note it in the manifest. Raises CannotBeKept.
+
+    Return the checkout's files of which it holds a copy.
+    """
     places = {"checkout": manifest.checkout, "home": manifest.home}
     files.mkdir()
     trees.move_out(Path(manifest.checkout), manifest.added, files / "checkout")
     trees.move_out(Path(manifest.home), manifest.added_to_home, files / "home")
-    read = set(manifest.read)
+    originals: set[str] = set()
     for entry in trees.walk(files):
         facts = entry.stat(follow_symlinks=False)
         if stat.S_ISDIR(facts.st_mode):
@@ -125,9 +131,9 @@ def _take_files(manifest: Manifest, files: Path, watch: ReadWatch, secrets: Sequ
             top, _, rest = path.partition("/")
             _note_link(manifest, Path(places[top], rest), os.readlink(entry.path))
         else:
-            read.update(watch.originals_of(entry.path, facts.st_size))
+            originals.update(watch.originals_of(entry.path, facts.st_size))
             trees.unshare(entry)
-    manifest.read = sorted(read)
+    return originals
 
 
 def _note_link(manifest: Manifest, link: Path, text: str) -> None:
