@@ -15,9 +15,6 @@ from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 
 # A machine changes too, so no outcome is trusted for ever.
 KEPT_FOR_S = 7 * 24 * 3600
-_DELETE_EXPIRED = """
-    DELETE FROM baselines WHERE rowid IN (SELECT rowid FROM baselines ORDER BY rowid LIMIT ?) AND created_at <= ?
-"""
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,12 @@ class StoredOutcomes:
             for key, text in texts.items():
                 db.execute("INSERT OR REPLACE INTO baselines VALUES (?, ?, ?)", key, text, db.now)
             # Each tree that passes adds rows, so each takes some expired ones away.
-            db.execute(_DELETE_EXPIRED, 2 * len(texts), rfc3339(self.clock.wall() - KEPT_FOR_S))
+            db.execute(
+                "DELETE FROM baselines WHERE rowid IN (SELECT rowid FROM baselines ORDER BY rowid LIMIT ?) "
+                "AND created_at <= ?",
+                2 * len(texts),
+                rfc3339(self.clock.wall() - KEPT_FOR_S),
+            )
 
         await self.store.write(cache_baseline)
 
