@@ -37,6 +37,7 @@ def test_an_agent_in_the_sandbox_searches_and_adds_to_its_projects_memory_and_a_
         echo 'limit = 3' > new.py
         hctl search retries; hctl context retries; hctl memory ls; hctl ls
         hctl memory add 'The limit is set in new.py' --about new.py:1
+        hctl refs limit; hctl outline /etc/passwd 2>&1
     """
     project(world, agent, check=f"hctl memory add 'From a check'; {CHECK}")
     world.hctl("memory", "add", "Retries are capped at three")
@@ -44,6 +45,9 @@ def test_an_agent_in_the_sandbox_searches_and_adds_to_its_projects_memory_and_a_
     run = world.run()
 
     assert run["turns"][0]["answer"].count("capped at three") >= 2 and run["id"] in run["turns"][0]["answer"]
+    assert "new.py:1: limit = 3" in run["turns"][0]["answer"]
+    assert "outside this project" in run["turns"][0]["answer"]
+    assert [source["path"] for source in world.json("source", "ls")["sources"]] == [str(world.repo)]
     added, _ = world.json("memory", "ls")["memories"]
     assert (added["text"], added["about"]) == ("The limit is set in new.py", "new.py:1-1")
 
