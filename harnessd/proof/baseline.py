@@ -123,7 +123,9 @@ class Baseline:
     async def _run_checks(self, spec: WorkspaceSpec, names: Collection[str]) -> None:
         if "HARNESS_PHASE" in spec.variables:
             spec = spec.with_variables(HARNESS_PHASE="base")
-        async with self._workspaces.clean_checkout(spec, self.base.commit, "base-") as workspace:
+        async with self._workspaces.clean_checkout(
+            spec, self.base.commit, "base-", is_a_base=True
+        ) as workspace:
             suite = Suite(spec.config.checks, self._must_pass)
             results = await run_side_by_side(
                 self._workspaces, spec, workspace, self.base.commit, suite, names

@@ -25,6 +25,7 @@ from harnessd.upkeep.record_erasure import Cell, Masking
 from harnessd.workspace.client_env import ClientEnvStore
 from harnessd.workspace.folders import Folders
 from harnessd.workspace.installs import kept as kept_installs
+from harnessd.workspace.installs import lane_homes
 
 
 async def erase(
@@ -57,6 +58,7 @@ async def erase(
         env_store.erase_value(value)
         # Masking would spoil them.
         kept_installs.discard_all(folders)
+        lane_homes.discard_all(folders)
         paths = chain(file_erasure.output_files(folders), file_erasure.copies_of_host_files(folders))
         return len([path for path in paths if file_erasure.mask_file(path, masking.forms)])
 

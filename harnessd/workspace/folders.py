@@ -101,6 +101,10 @@ class Folders:
         """Return what the isolated checks of a lane have for a home."""
         return self.caches / f"{_short_name(git_dir)}-{lane}-home"
 
+    def kept_home(self, git_dir: Path) -> Path:
+        """Return the folder of the home from which each lane's is restored."""
+        return self.caches / f"{_short_name(git_dir)}-kept-home"
+
     def agent_home(self, owner: str) -> Path:
         """Return what the isolated children in a worktree have for a home."""
         return _earlier_or_new(self.file(owner, "home"), self.work / "runs" / owner / "home")

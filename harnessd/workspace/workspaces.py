@@ -32,9 +32,10 @@ from harnessd.git.repository import Checkout
 from harnessd.work.load import LoadGauge
 from harnessd.work.pools import Pool
 from harnessd.work.waiting import Lanes
-from harnessd.workspace import caches, copied_files, preparation, private_git
+from harnessd.workspace import caches, copied_files, learned_hosts, preparation, private_git
 from harnessd.workspace.checks import run_check
 from harnessd.workspace.client_env import ClientEnv
+from harnessd.workspace.installs import lane_homes
 from harnessd.workspace.installs.installer import Installer
 from harnessd.workspace.maker import WorkspaceMaker
 from harnessd.workspace.spec import WorkspaceSpec
@@ -144,16 +145,21 @@ class Workspaces(WorkspaceMaker):
 
     @asynccontextmanager
     async def clean_checkout(
-        self, spec: WorkspaceSpec, commit: str, log_prefix: str
+        self, spec: WorkspaceSpec, commit: str, log_prefix: str, *, is_a_base: bool = False
     ) -> AsyncIterator[Workspace]:
         """Check out a commit in a free lane, and set it up.
 
-        It is new each time, so that nothing but the declared caches outlasts a round of checks.
+        It is new each time, so that nothing but the declared caches outlasts a round of checks. But the home of a
+        base that is the user's own, and in which the caller changes nothing, is the one that later checkouts get.
         """
         async with self.lane(spec) as lane:
             folder = self.folders.checkout(spec.checkout.git_dir, lane)
             workspace = await self.in_folder(spec, folder, lane, log_prefix)
             cache = caches.BuildCache(self.folders.cache(spec.checkout.git_dir, lane), folder)
+            kept_home = self.folders.kept_home(spec.checkout.git_dir)
+            if workspace.is_isolated:
+                async with self.locks.hold(kept_home):
+                    await to_thread.run_sync(lane_homes.restore, kept_home, workspace.private_home)
             installed = AsyncExitStack()
             try:
                 workspace = await self._prepare_clean_checkout(spec, workspace, commit, cache, installed)
@@ -164,6 +170,16 @@ class Workspaces(WorkspaceMaker):
                     await to_thread.run_sync(cache.put_away)
                     await installed.aclose()
                     await self.teardowns.release(folder, workspace.env)
+            if is_a_base and workspace.is_isolated and await self._is_users_own(spec, commit):
+                async with self.locks.hold(kept_home):
+                    await to_thread.run_sync(lane_homes.keep, workspace.private_home, kept_home)
+
+    async def _is_users_own(self, spec: WorkspaceSpec, commit: str) -> bool:
+        agents_branches = await self.listener.branches_of_owners(spec.checkout.git_dir)
+        git = self.project_git(spec)
+        return bool(
+            await to_thread.run_sync(learned_hosts.first_of_users_own, git, [commit], agents_branches)
+        )
 
     @asynccontextmanager
     async def _checkout_apart(

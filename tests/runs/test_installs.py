@@ -1,5 +1,7 @@
 """[install]: run once, copied to each checkout, and never shared once an agent has had a hand in it."""
 
+import subprocess
+
 import pytest
 
 from harnessd.workspace.installs.fit import Footprint, fits, sources_among
@@ -129,3 +131,21 @@ def test_an_install_fits_a_tree_unless_the_change_can_alter_it(path, is_new, is_
     sources = sources_among(read, [*read, "app/main.py"], ["package.json"], ["libs/copied/package.json"])
     footprint = Footprint(read, sources, ["web/node_modules"])
     assert fits(footprint, ["package.json"], [path], [path] if is_new else []) == is_fitting
+
+
+@pytest.mark.thorough
+def test_the_checks_home_keeps_only_what_the_users_own_commit_left(world):
+    sandboxes.require("bubblewrap")
+    world.confined()
+    is_clean = '[ ! -e "$HOME/left-by-an-agent" ] && { [ ! -e later ] || [ -e "$HOME/left-by-the-base" ]; }'
+    leave = 'if [ -e marker ]; then echo zebracorn-1 > "$HOME/left-by-an-agent"; else touch "$HOME/left-by-the-base"; fi'
+    world.project(f"touch marker && {FIX}", f"{is_clean} && {{ {leave}; }} && {{ {CHECK}; }}")
+    assert world.run()["state"] == "READY_FOR_QA"
+    world.agent(f"touch marker later && {FIX}")
+    assert world.run()["state"] == "READY_FOR_QA"
+
+    assert list(world.home.rglob("left-by-an-agent"))
+    erasing = world.spawn("erase", stdin=subprocess.PIPE)
+    erasing.communicate("zebracorn-1")
+    assert erasing.returncode == 0
+    assert not list(world.home.rglob("left-by-*"))

@@ -10,5 +10,6 @@ tree that it does not fit runs the command itself, and nothing of that is kept.
 | `kept` | The kept installs on disk: their copies, and the limit on their size |
 | `keys`, `reads`, `fit` | Whether one may be used: its toolchain, the files that it read, and what a tree changes |
 | `trees`, `relocation`, `homes` | Copying files, correcting their absolute paths, and a sandbox's home |
+| `lane_homes` | The rest of the checks' home, which is kept only from the user's own commits |
 | `worktree_record` | What was last installed in a run's worktree |
 """

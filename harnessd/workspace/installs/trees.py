@@ -67,6 +67,9 @@ def mirror(source: Path, copy: Path, stamps_file: Path) -> int:
         inside = waiting.pop()
         present = {entry.name: entry for entry in os.scandir(f"{copy}/{inside}")}
         for entry in list(os.scandir(f"{source}/{inside}")):
+            # A socket or a pipe cannot be copied.
+            if not (entry.is_file() or entry.is_dir() or entry.is_symlink()):
+                continue
             path = inside + entry.name
             destination = f"{copy}/{path}"
             key = os.fsencode(path)
