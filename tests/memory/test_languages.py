@@ -67,7 +67,7 @@ def test_of_ten_memories_a_related_prompt_gets_its_own_and_an_unrelated_one_none
         ]
         assert len(missed) <= 0.3 * len(cases.related), missed
         unrelated = cases.routine + cases.none
-        noisy = [prompt for prompt in unrelated if injected(project, prompt)]
+        noisy = {prompt: got for prompt in unrelated if (got := injected(project, prompt))}
         assert len(noisy) <= 0.1 * len(unrelated), noisy
 
 

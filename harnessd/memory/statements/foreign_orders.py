@@ -1,7 +1,8 @@
-"""Tells an order with "always" or "never" from a complaint, in languages other than English.
+"""Tells orders from other sentences, in languages other than English.
 
 "Never push to main" and "I never got the mail" have the same cue, and only a grammar could part them all. So a
-sentence counts as an order only if it has a verb of a developer's work, or the ending of a request.
+sentence with that cue counts as an order only if it has a verb of a developer's work, or the ending of a
+request.
 """
 
 import re
@@ -27,6 +28,19 @@ _TELLS_OF_TROUBLE = re.compile(
     | 失败|报错|崩溃|失敗|落ち|クラッシュ|エラーに|실패|오류가""",
     re.IGNORECASE | re.VERBOSE,
 )
+_ASKS_FOR_WORK = re.compile(
+    r"""^(?:añade|agrega|arregla|escribe|crea|adicione|corrija|escreva|crie|ajoute|corrige|écris|crée|aggiungi|correggi
+      | scrivi|füge?|schreibe?|erstelle?|voeg|schrijf|dodaj|napraw|napisz|добавь|исправь|напиши|сделай|создай|додай
+      | виправ|tambahkan|perbaiki|thêm|sửa|viết|أضف|اكتب)\s
+    | (?:추가|작성|수정|구현)해\ ?(?:줘|주세요)\W*$ | (?:追加し|作成し|修正し|実装し|書い|直し)て(?:ください)?\W*$
+    | \ (?:ekle|düzelt|yaz|लिखो|जोड़ो)\W*$""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def asks_for_work(sentence: str) -> bool:
+    """Whether it asks that something be added, written or fixed."""
+    return bool(_ASKS_FOR_WORK.search(sentence))
 
 
 def is_an_order(sentence: str) -> bool:

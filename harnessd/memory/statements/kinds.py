@@ -216,6 +216,8 @@ def is_a_task(statement: Statement) -> bool:
         return False
     if _HAS_ITS_OWN_VERB.match(statement.text):
         return False
+    if foreign_orders.asks_for_work(statement.text):
+        return not corrects(statement)
     verb = opening[0]
     # Any word is an order before "the", unless it is in the past.
     has_an_object = len(opening) > 1 and opening[1].text in _BEFORE_ONE_THING

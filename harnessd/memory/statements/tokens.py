@@ -20,6 +20,8 @@ _PIECE = re.compile(
 # As "s/redis/valkey/", and "redis out, valkey in".
 _SHORTHAND_FOR_A_SWAP = re.compile(r"\bs/([\w.-]+)/([\w.-]+)/|\b([\w.-]+) out, ([\w.-]+) in\b(?! \w)")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
+# `str.isalpha` refuses the vowel signs of Indian scripts.
+_IS_PLAIN_WORD = re.compile(rf"(?:[^\W\d_]|[{roles.VOWEL_SIGNS}-])+").fullmatch
 _ACCENTS = re.compile("[\u0300-\u036f'’]")
 _ENGLISH_ENDING = re.compile(r"(?<=\w{3})(?:ing|ied|ies|ed|es|e|y|(?<!s)s)$")
 _RUSSIAN_ENDING = re.compile(r"(?<=\w{3})(?:ами|ями|ах|ях|ов|ом|ам|ой|ей|ем|ы|и|а|я|у|ю|е|о|ь)$")
@@ -185,7 +187,7 @@ def _word(piece: str) -> Token:
     if _ONE_NAME.search(text):
         return Token(text, keys=(text,), is_name=True)
     parts = [part for part in re.split("[-./]", text) if part not in _FUNCTION_WORDS]
-    is_name = not text.replace("-", "").isalpha() or piece[1:] != piece[1:].lower()
+    is_name = not _IS_PLAIN_WORD(text) or piece[1:] != piece[1:].lower()
     return Token(text, keys=tuple(map(_key, parts)), is_name=is_name)
 
 
