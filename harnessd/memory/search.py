@@ -135,7 +135,6 @@ class Searcher:
     async def search(self, request: SearchRequest) -> Found:
         await self._load_model(request)
         result = await self._search_once(request)
-        self._indexes.searched.fire()
         with unless_the_disk_is_full():
             await self._indexes.request(
                 [shard for shard in result.lost if shard not in self._indexes.progress]

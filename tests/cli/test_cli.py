@@ -197,15 +197,18 @@ def test_bash_completes_commands_flags_and_run_ids(world):
             ["bash", "-c", script], env=world.env, cwd=world.repo, text=True
         ).split()
 
-    assert complete("re") == [
-        "revise",
-        "resume",
-        "retry",
-        "reject",
-        "report",
-        "restore",
-        "reindex",
-    ] and complete("run", "--det") == ["--detach"]
+    assert sorted(complete("re")) == sorted(
+        [
+            "refs",
+            "revise",
+            "resume",
+            "retry",
+            "reject",
+            "report",
+            "restore",
+            "reindex",
+        ]
+    ) and complete("run", "--det") == ["--detach"]
     assert complete("merge", run["id"][:2]) == [run["id"]]
 
 

@@ -1,12 +1,10 @@
-import shutil
 
 import pytest
 
 from harness_client import Client
 from harness_protocol.recall import ListSources, Search
 from harnessd.memory import chunking, sources
-from harnessd.memory.index import files, items, lexical
-from harnessd.memory.index.layout import EditionMarker
+from harnessd.memory.index import files
 from harnessd.syntax import grammars, references
 
 # Each has a type `Cart`, with a documented `total` in it, that calls `price` once and names it in a comment and a string.
@@ -47,25 +45,6 @@ def test_a_chunk_is_a_whole_definition_whatever_the_indentation():
         ["step2"],
     ]
     assert parts[1].text.startswith("/** Step. */") and parts[1].within == "Big > step1"
-
-
-def test_a_reader_keeps_its_own_edition_when_it_releases_its_pages(tmp_path):
-    index = lexical.open_index(tmp_path, create=True)
-
-    def publish(number):
-        writer = lexical.LexicalWriter(index)
-        writer.add(number, items.of_file(number, "a.py", "cart = 1")[0], ["cart"], [], [])
-        writer.commit(EditionMarker(number + 1, number + 1))
-        writer.close()
-
-    publish(0)
-    reader = lexical.LexicalReader(tmp_path)
-    reader.release_pages()
-    publish(1)
-    reader.release_pages()
-    shutil.rmtree(tmp_path / "lexical")
-    reader.release_pages()
-    assert list(reader.search({("text", "cart"): 1.0}, 10)) == [0]
 
 
 def test_a_folder_that_has_become_a_link_is_not_read_through(tmp_path):

@@ -31,7 +31,7 @@ class _EditionDraft:
         self.shard = shard
         self.generation = generation
         self._index = lexical.open_index(generation, create=not generation.exists())
-        self.marker = lexical.LexicalReader(generation).marker
+        self.marker = lexical.LexicalReader(self._index).marker
         self.catalog = ItemCatalogWriter(generation, self.marker)
         self._lexical: lexical.LexicalWriter | None = None
 

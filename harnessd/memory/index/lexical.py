@@ -5,7 +5,7 @@ import math
 import struct
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from sqlite3 import DatabaseError, OperationalError
 
@@ -145,9 +145,9 @@ class LexicalWriter:
 class LexicalReader:
     """One edition of the index. `size` counts deleted items too, as `frequency` does."""
 
-    def __init__(self, generation: Path) -> None:
-        self._generation = generation
-        self._searcher = searcher = open_index(generation).searcher()
+    def __init__(self, index: tantivy.Index) -> None:
+        index.reload()
+        self._searcher = searcher = index.searcher()
         marks = searcher.search(_term("role", "marker"), 1, count=False).hits
         self.marker = EditionMarker()
         if marks:
@@ -158,18 +158,6 @@ class LexicalReader:
         self.size = searcher.doc_freq("role", "item")
         self.not_english = searcher.doc_freq("role", _NOT_ENGLISH)
         self._documents = self.size + searcher.doc_freq("role", "marker")
-
-    def release_pages(self) -> None:
-        """Map the index afresh, so that the pages which searches have touched are no longer resident.
-
-        tantivy maps its files, and each lookup brings in its neighbours too, so a few hundred searches would hold
-        nearly all of them. The kernel keeps them cached for as long as it has room.
-        """
-        # An indexer may have replaced the files. This edition then keeps its own, until the next one is opened.
-        with suppress(IndexDamaged, ValueError, OSError), raising_damage():
-            fresh = LexicalReader(self._generation)
-            if fresh.marker == self.marker:
-                self._searcher = fresh._searcher
 
     def frequency(self, term: str, field: str = "text") -> int:
         return self._searcher.doc_freq(field, term)
@@ -235,10 +223,8 @@ class LexicalReader:
         return [int(number or 0) for number, _ in hits]
 
     def _best(self, query: Query, limit: int) -> dict[int, float]:
-        # Addresses hold only for one searcher, which another thread may replace.
-        searcher = self._searcher
-        hits = searcher.search(query, limit, count=False).hits
-        numbers = searcher.fast_field_values("number", [address for _, address in hits])
+        hits = self._searcher.search(query, limit, count=False).hits
+        numbers = self._searcher.fast_field_values("number", [address for _, address in hits])
         return {int(number or 0): score for number, (score, _) in zip(numbers, hits, strict=True)}
 
 

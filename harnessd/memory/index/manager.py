@@ -39,10 +39,6 @@ _COLD_GATHER_S = 3.0
 _RESCAN_FACTOR = 4
 _MAX_PAUSE_S = 5.0
 _MAX_OPEN_SHARDS = 64
-# How often mapped pages are released, and from shards of how many items. 100,000 items take about 15 MB.
-_RELEASE_S = 0.15
-_RELEASED_WHILE_BUSY_ITEMS = 250_000
-_RELEASED_AT_REST_ITEMS = 50_000
 _log = logging.getLogger(__name__)
 
 
@@ -71,7 +67,6 @@ class IndexManager:
         self._gathering = 0
         # Fires after each batch, and when someone begins to wait.
         self.advanced = Signal()
-        self.searched = Signal()
         self.priorities: Counter[IndexPriority] = Counter()
         # The latest report for each source that is being indexed.
         self.progress: dict[ShardId, IndexingReport] = {}
@@ -97,27 +92,9 @@ class IndexManager:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._indexers.run)
             tasks.start_soon(self.watcher.run)
-            tasks.start_soon(self._release_pages)
             # Their files may have changed while no daemon was watching.
             with suppress(HarnessError):
                 await self.request(await self._store.read(sources.shards))
-
-    async def _release_pages(self) -> None:
-        """Keep large indexes from staying resident: the largest while searches go on, and others once they pause."""
-
-        def release(min_items: int) -> None:
-            with self._opening:
-                shards = list(self._open.values())
-            for shard in shards:
-                shard.release_pages(min_items)
-
-        searched = self.searched.upcoming()
-        while True:
-            await searched.wait()
-            searched = self.searched.upcoming()
-            await anyio.sleep(_RELEASE_S)
-            min_items = _RELEASED_WHILE_BUSY_ITEMS if searched.is_set() else _RELEASED_AT_REST_ITEMS
-            await to_thread.run_sync(release, min_items)
 
     def shard(self, shard_id: ShardId) -> "Shard":
         """Open a shard. Any thread may call this and `view`.

@@ -33,6 +33,7 @@ class Generation:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         lexical.verify(folder)
+        self.index = lexical.open_index(folder)
         self.catalog = ItemCatalog(folder)
         self._lock = threading.Lock()
         self._vectors: dict[str, Vectors] = {}
@@ -65,7 +66,7 @@ class Edition:
     def __init__(self, generation: Generation) -> None:
         self.generation = generation
         self.catalog = generation.catalog
-        self.lexical_reader = lexical.LexicalReader(generation.folder)
+        self.lexical_reader = lexical.LexicalReader(generation.index)
         self.marker = self.lexical_reader.marker
         self.catalog.require_edition(self.marker)
         if not self.marker.edition:
@@ -150,7 +151,6 @@ class Shard:
         self._edition: Edition | None = None
         self._analysed: dict[int, list[OverlayItem]] = {}
         self._view: ShardView | None = None
-        self._is_viewed = False
 
     def edition(self) -> Edition | None:
         """Return the open edition, or else open the published one."""
@@ -158,13 +158,6 @@ class Shard:
         if edition and os.path.exists(edition.generation.folder):
             return edition
         return self.refresh()
-
-    def release_pages(self, min_items: int) -> None:
-        """Let go of the mapped pages of the open edition, if it has so many items and has been viewed since."""
-        edition = self._edition
-        if edition and self._is_viewed and edition.lexical_reader.size >= min_items:
-            self._is_viewed = False
-            edition.lexical_reader.release_pages()
 
     def refresh(self) -> Edition | None:
         """Open the edition that is published now. None if there is none."""
@@ -185,7 +178,6 @@ class Shard:
 
     def view(self, db: Reader, *, is_damaged: bool) -> ShardView:
         """Return the edition, with an overlay of the records that `db` has beyond it."""
-        self._is_viewed = True
         edition = None if is_damaged else self.edition()
         if self.id.kind == "chunk":
             return ShardView(self.id, edition)
