@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from harness_protocol.recall import Hit
 from harnessd.memory import passages
-from harnessd.memory.statements import kinds, passing_state, replacing, sentences
+from harnessd.memory.statements import kinds, passing_state, replacing, sentences, updates
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.reading import read
 from harnessd.memory.statements.statement import Keys, Statement, notable
@@ -71,11 +71,11 @@ class ReplacementFinder:
         latest to name the tool. Nor are the words `told`, whose news has been looked for.
         """
         statements = [statement for statement in statements if _may_be_a_choice(statement, hit)]
-        keys = frozenset(key for old in statements for key in replacing.particulars(old)) - told
+        keys = frozenset(key for old in statements for key in updates.particulars(old)) - told
         if not keys or not hit.at:
             return []
         surest = frozenset(
-            key for old in statements for key in replacing.surest_choices(old) | replacing.values_of(old)
+            key for old in statements for key in updates.surest_choices(old) | updates.values_of(old)
         )
         # A word that keeps coming up is the project's subject, and no choice.
         counts = self._history.count_mentions(keys)
@@ -95,7 +95,7 @@ class ReplacementFinder:
             """News of the tool itself goes first, then news with most signs of a change, then the latest."""
             old = found.replaced[0]
             is_on_the_subject = len(notable(found.statement.keys & old.keys)) > 1
-            signs = replacing.count_signs_of_a_change(found.statement, old) + is_on_the_subject
+            signs = updates.count_signs_of_a_change(found.statement, old) + is_on_the_subject
             return bool(found.statement.keys & surest), signs, found.hit.at or ""
 
         # The best may be news of something else that has the same word.
@@ -211,12 +211,12 @@ def _find_news(later: Hit, statements: Sequence[Statement], keys: Keys) -> Itera
         in_full = statement
         if passages.is_terse(later):
             in_full = replace(statement, keys=statement.keys.union(*(other.numbers for other in said)))
-        concerned = [old for old in statements if replacing.may_bear_on(in_full, old)]
+        concerned = [old for old in statements if updates.may_bear_on(in_full, old)]
         if not concerned or not statement.keys & keys or statement.is_machine_made:
             continue
         # In a longer message, a name comes up for many reasons.
         if not passages.is_terse(later) and not any(
-            replacing.count_signs_of_a_change(statement, old) > 1 or statement.dropped_keys & keys
+            updates.count_signs_of_a_change(statement, old) > 1 or statement.dropped_keys & keys
             for old in concerned
         ):
             continue

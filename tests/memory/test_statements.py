@@ -1,6 +1,15 @@
 import pytest
 
-from harnessd.memory.statements import kinds, learning, passing_state, reading, remarks, replacing, sentences
+from harnessd.memory.statements import (
+    kinds,
+    learning,
+    passing_state,
+    reading,
+    remarks,
+    replacing,
+    sentences,
+    updates,
+)
 
 VARNISH = "We cache product pages in Varnish."
 
@@ -220,5 +229,5 @@ def test_the_like_said_of_another_subject_is_no_news():
     [frontend], [backend] = map(
         reading.read, ("The frontend runs on port 3000.", "The backend runs on port 8000.")
     )
-    assert not replacing.may_bear_on(backend, frontend)
-    assert replacing.may_bear_on(*reading.read("port 3000 clashes with grafana, so 3100"), frontend)
+    assert not updates.may_bear_on(backend, frontend)
+    assert updates.may_bear_on(*reading.read("port 3000 clashes with grafana, so 3100"), frontend)

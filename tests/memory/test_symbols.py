@@ -1,4 +1,3 @@
-
 import pytest
 
 from harness_client import Client

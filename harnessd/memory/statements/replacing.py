@@ -16,15 +16,10 @@ from harnessd.memory.statements import tool_families
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.reading import read
 from harnessd.memory.statements.statement import DroppedPhrase, Keys, Statement, notable, telling
-from harnessd.memory.statements.tokens import EVERYDAY_KEYS, SORT_KEYS, keys_of
+from harnessd.memory.statements.tokens import EVERYDAY_KEYS, SORT_KEYS
 
-_ANNOUNCES_A_CHANGE = frozenset({Cue.MOVES, Cue.NOW, Cue.FROM_NOW_ON, Cue.DROPS, Cue.DROPS_PREVIOUS})
-_MAY_CONTRADICT = _ANNOUNCES_A_CHANGE | {Cue.NOT, Cue.ALWAYS}
-_TROUBLES = keys_of(
-    "alert bug crash delay error exception warning flake glitch lag latency leak outage slowness spike timeout"
-)
-_MAY_BE_A_CHANGE = _ANNOUNCES_A_CHANGE | {Cue.REMOVES, Cue.USES}
-_HINTS_AT_AN_END = frozenset({Cue.NOT, Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES})
+ANNOUNCES_A_CHANGE = frozenset({Cue.MOVES, Cue.NOW, Cue.FROM_NOW_ON, Cue.DROPS, Cue.DROPS_PREVIOUS})
+_MAY_CONTRADICT = ANNOUNCES_A_CHANGE | {Cue.NOT, Cue.ALWAYS}
 _NEGATIONS = frozenset({Cue.NOT, Cue.NOT_PREVIOUS})
 _ENDS_IN_A_NEGATION = re.compile(r"(?:ない|ません|않\w*)\W*$")
 # The words for "never" that are no cue of `NOT`, since the verb is negated too.
@@ -34,8 +29,6 @@ _NONE: Keys = frozenset()
 # An announcement is brief. In a longer sentence, a cue is most often about some detail.
 _MAX_BRIEF_WORDS = 12
 _MAX_PLAIN_WORDS = 6
-_MAX_BARE_WORDS = 4
-_UNIT_LETTERS = 3
 _FIRST_CLAUSE_WORDS = 3
 
 
@@ -129,80 +122,6 @@ def _is_taken_up_again(tool: Keys, statement: Statement) -> bool:
     )
 
 
-def may_bear_on(later: Statement, earlier: Statement) -> bool:
-    """Whether a later sentence tells news of what an earlier one chose. No table has every way to say "it is over"."""
-    has_a_change = not later.cues.isdisjoint(_MAY_BE_A_CHANGE)
-    if Cue.RETRACTED in later.cues or later.word_count > 2 * _MAX_BRIEF_WORDS:
-        return False
-    if later.adopted & earlier.choices and later.cues.isdisjoint(_HINTS_AT_AN_END):
-        return False
-    is_a_mere_question = later.is_question and later.word_count > 1
-    is_idle = is_a_mere_question or Cue.ONE_OFF in later.cues
-    if is_idle and not (has_a_change and _has_several_clauses(later)):
-        return False
-    # "The backend runs on port 8000" is no news of "the frontend runs on port 3000".
-    if not has_a_change and later.topic and earlier.topic and _says_alike_of_another(later, earlier):
-        return False
-    shared = later.keys & particulars(earlier)
-    if shared & surest_choices(earlier):
-        # As in "the Redis error is gone".
-        return not any(phrase.keys & earlier.choices and phrase.keys & _TROUBLES for phrase in later.dropped)
-    if shared - earlier.numbers or _amounts_in(later) & _amounts_in(earlier):
-        return True
-    # A number alone could be that of anything.
-    return bool(shared) and (bool(later.numbers - earlier.numbers) or later.dropped_keys >= later.numbers)
-
-
-def _says_alike_of_another(later: Statement, earlier: Statement) -> bool:
-    subject = later.topic - earlier.keys
-    return bool(subject) and bool(later.tools & earlier.tools) and later.tools - later.numbers <= earlier.keys
-
-
-def particulars(statement: Statement) -> Keys:
-    """Return the words by which later news of a statement may name it. In a brief one, any may be the tool."""
-    if detection.guess(statement.text).is_not_english:
-        named = telling(statement.names | statement.adopted) & statement.held
-        return (named - statement.numbers) | values_of(statement)
-    keys = statement.choices | values_of(statement)
-    if statement.word_count <= _MAX_BARE_WORDS:
-        keys |= telling(statement.held) - statement.numbers
-    elif statement.tools and statement.word_count <= _MAX_PLAIN_WORDS + 1:
-        keys |= telling(statement.held) - statement.topic - statement.numbers
-    return keys
-
-
-def surest_choices(statement: Statement) -> Keys:
-    """Return its tools or, if it seems to have none, the last word of what it chose."""
-    return (
-        statement.tools or (statement.choices & statement.last_word) or (statement.choices & statement.names)
-    )
-
-
-def _amounts_in(statement: Statement) -> set[tuple[str, str]]:
-    """Return its numbers, each with the first letters of its unit, so that "20 min" is "20 minutes"."""
-    return {
-        (number.keys[0], unit.text[:_UNIT_LETTERS])
-        for number, unit in pairwise(statement.tokens)
-        if unit.keys and values_of(statement).intersection(number.keys)
-    }
-
-
-def count_signs_of_a_change(later: Statement, earlier: Statement) -> int:
-    """Count the signs that news of a tool is of its end: a word of change or denial, and another tool or value."""
-    has_a_change = not later.cues.isdisjoint(_MAY_BE_A_CHANGE | {Cue.NOT, Cue.REJECTS})
-    has_another = bool(telling(later.adopted | later.names) - earlier.keys)
-    return sum([has_a_change, has_another])
-
-
-def values_of(statement: Statement) -> Keys:
-    """Return its numbers that are not so small as to be anywhere."""
-    return frozenset(number for number in statement.numbers if len(number) > 1)
-
-
-def _has_several_clauses(statement: Statement) -> bool:
-    return any(token.text in (",", "so", "but") for token in statement.tokens)
-
-
 def breaks(deed: Statement, rule: Statement) -> bool:
     """Whether a sentence or a command uses what a rule forbids, or a rival of the tool that it prescribes."""
     if deed.held & telling(rule.adopted):
@@ -290,7 +209,7 @@ def _is_negative(statement: Statement) -> bool:
 
 def _takes_up_again(later: Statement, earlier: Statement, common: Keys) -> bool:
     """Whether it takes up what was given up, as "back to npm" does. "Use npm to publish" is only an exception."""
-    is_general = later.cues & _ANNOUNCES_A_CHANGE or not telling(later.held - later.adopted - earlier.keys)
+    is_general = later.cues & ANNOUNCES_A_CHANGE or not telling(later.held - later.adopted - earlier.keys)
     adopted = later.adopted - _unknown(common)
     return bool(is_general) and any(_gives_up(phrase, adopted, later) for phrase in earlier.dropped)
 
@@ -327,7 +246,7 @@ def _has_another_name(later: Statement, earlier: Statement) -> bool:
 
 def _changes_the_subject(later: Statement, earlier: Statement, common: Keys) -> bool:
     """Whether it announces something new for the earlier statement's subject, as "logs go to Loki now" does."""
-    if not later.cues & _ANNOUNCES_A_CHANGE or not earlier.choices or permits(later):
+    if not later.cues & ANNOUNCES_A_CHANGE or not earlier.choices or permits(later):
         return False
     news = telling(later.adopted or later.names) - earlier.keys
     if not news or telling(later.adopted) & earlier.held & earlier.names:
@@ -358,7 +277,7 @@ def _has_another_value(later: Statement, earlier: Statement) -> bool:
     old_numbers = (earlier.numbers & earlier.held) - later.adopted
     new_tools = tool_families.rivals_of(earlier.held - later.held) & (later.held - earlier.held)
     old_tools = tool_families.rivals_of(new_tools) & earlier.held
-    if not later.cues & _ANNOUNCES_A_CHANGE and not later.dropped:
+    if not later.cues & ANNOUNCES_A_CHANGE and not later.dropped:
         old_numbers -= later.numbers
     if (not new_tools and not (new_numbers and old_numbers)) or not earlier.is_prose:
         return False
@@ -376,7 +295,7 @@ def _has_another_value(later: Statement, earlier: Statement) -> bool:
         telling(shared) or (later.adopted & new_numbers and max(map(len, named_numbers)) >= 4)
     ):
         return True
-    if later.cues & _ANNOUNCES_A_CHANGE:
+    if later.cues & ANNOUNCES_A_CHANGE:
         # The words around the new value are its subject. The others may give the reason.
         if len(telling(shared)) >= 2 and _clause_with(later, new_numbers | new_tools) >= telling(shared):
             return True
