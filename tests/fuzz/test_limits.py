@@ -248,12 +248,11 @@ def test_a_command_reads_no_further_than_its_limit():
         files.read(endless, 1000)
 
 
-def test_a_source_with_too_many_files_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(source_files, "MAX_FILES", 1)
+def test_a_source_with_too_many_files_is_refused(tmp_path):
     for name in "ab":
         sized(tmp_path / name, 1)
     with pytest.raises(source_files.SourceUnreadable, match="more than 1 files; add smaller folders"):
-        source_files.listing(str(tmp_path), ".", "/state")
+        source_files.listing(str(tmp_path), ".", "/state", max_files=1)
 
 
 def test_too_much_of_a_report_fails_its_check(tmp_path, monkeypatch):
