@@ -48,31 +48,6 @@ def are_still_ignored(folder: str, names: Collection[str]) -> bool:
     return result.output == paths or "not a git repository" in result.errors
 
 
-def matching_folders(git: Git, folders: Collection[Path]) -> set[Path]:
-    """Pick those of a work tree's folders that a rule ignores, whether or not files in them are tracked."""
-    if not folders:
-        return set()
-    paths = nul_separated(f"./{folder.relative_to(git.cwd)}" for folder in folders)
-    matching = git.attempt("check-ignore", "--no-index", "-z", "--stdin", stdin=paths).text
-    return {git.cwd / path for path in matching.split("\0")[:-1]}
-
-
-def rules_from_outside(git: Git, common_dir: Path) -> list[str | bytes | None]:
-    """Read all that decides, from outside a work tree, which of its files git stores and how."""
-    config = git.entries("config", "--list", "-z")
-    home = git.env.get("HOME", "")
-    users = Path(git.env.get("XDG_CONFIG_HOME") or f"{home}/.config", "git")
-    files = [
-        common_dir / "info/exclude",
-        common_dir / "info/attributes",
-        users / "ignore",
-        users / "attributes",
-    ]
-    for name in {entry.partition("\n")[0] for entry in config} & {"core.excludesfile", "core.attributesfile"}:
-        files.append(git.cwd / git("config", "--path", name))
-    return [*config, *(file.read_bytes() if file.is_file() else None for file in sorted(files))]
-
-
 def _git_in(folder: str) -> Git:
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     return Git(GitCommand(timeout_s=_TIMEOUT_S), Path(folder), env)

@@ -15,13 +15,9 @@ from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.runs.views import receipt
 from harnessd.runs.worktrees import work_diff
-from harnessd.runs.worktrees.last_looks import LastLooks
 from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store
-
-# The tree of a run's work, if it can be read, and what keeps it from being landed as it is.
-_PresentWork = tuple[str | None, HarnessError | None]
 
 
 @dataclass(frozen=True)
@@ -32,10 +28,9 @@ class RunViews:
     worktrees: Worktrees
     activity: RunActivity
     standings: Standings = field(default_factory=Standings)
-    last_looks: LastLooks[_PresentWork] = field(default_factory=LastLooks)
 
     async def show(self, run_id: str, *, brief: bool = False) -> Run:
-        """A run's receipt. A `brief` one cuts long texts, and reads only a changed worktree that a pass rests on."""
+        """A run's receipt. A `brief` one cuts long texts, and reads the worktree only if a pass depends on that."""
         stored = await self.store.read(lambda db: receipt.read(db, run_id, brief=brief))
         return await self._build(stored, brief=brief)
 
@@ -51,9 +46,7 @@ class RunViews:
         problem = None
         shows_evidence = stored.evidence and not brief and not run.merged_commit
         if shows_evidence or receipt.rests_on_a_pass(snapshot):
-            tree, problem = await self.worktrees.look(
-                run, lambda worktree: self._present_work(worktree, snapshot, brief=brief)
-            )
+            tree, problem = await self.worktrees.look(run, lambda worktree: _present_tree(worktree, snapshot))
         folder = None
         # A lone run that waits only for a slot names the folder that it is about to have.
         if run.has_begun or run.takeover_tree or not (run.hold or run.batch or run.resumes_at):
@@ -74,24 +67,6 @@ class RunViews:
         if brief:
             receipt.shorten(view)
         return view
-
-    def _present_work(self, worktree: Worktree, snapshot: RunSnapshot, *, brief: bool) -> _PresentWork:
-        def look() -> _PresentWork:
-            return worktree.present_tree(), worktree.unfinished_operation()
-
-        try:
-            if not receipt.rests_on_a_pass(snapshot):
-                return worktree.present_tree(), None
-            if brief:
-                return self.last_looks.recall(worktree, look)
-            found = look()
-            self.last_looks.forget_unless(worktree, found)
-            return found
-        except HarnessError as error:
-            if error.code != ErrorCode.GIT_FAILED:
-                raise
-            error.message = f"The work cannot be read: {error.message}"
-            return None, error
 
     async def listing(self, git_dir: Path | None, limit: int) -> list[Run]:
         """The latest runs of one project or of all, in brief."""
@@ -134,3 +109,17 @@ class RunViews:
         if run.is_attached:
             return run.root
         return str(self.worktrees.folders.worktree(run.id))
+
+
+def _present_tree(worktree: Worktree, snapshot: RunSnapshot) -> tuple[str | None, HarnessError | None]:
+    """The tree of a run's work, if it can be read, and what keeps it from being landed as it is."""
+    try:
+        tree = worktree.present_tree()
+        if receipt.rests_on_a_pass(snapshot):
+            return tree, worktree.unfinished_operation()
+    except HarnessError as error:
+        if error.code != ErrorCode.GIT_FAILED:
+            raise
+        error.message = f"The work cannot be read: {error.message}"
+        return None, error
+    return tree, None

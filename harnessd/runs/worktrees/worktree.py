@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.config.project import ProjectConfig
-from harnessd.git import checkouts, filter_state, ignored, trees, unresolved, worktree_links
+from harnessd.git import checkouts, filter_state, trees, unresolved, worktree_links
 from harnessd.git.copies import Copies
 from harnessd.git.repository import Change, Git, Saved, listed
 from harnessd.git.trees import commit_as_daemon
@@ -187,20 +187,6 @@ class Worktree:
             return self.loan.borrowed_tree() or self._branch_tip().tree
         with self._staged(self.git) as (tree, _):
             return tree
-
-    def circumstances(self) -> object:
-        """All that `present_tree` depends on, but for what is in the worktree and in its own git directory."""
-        git = self.git
-        notes = self._notes()
-        return (
-            self.path.stat().st_ino,
-            git.git_dir(),
-            git.commit_of("HEAD"),
-            notes,
-            self._base_of_left_out(git, notes.copied + notes.made_by_setup + notes.caches),
-            self._copies(git).secrets,
-            ignored.rules_from_outside(git, self.project_git.cwd),
-        )
 
     def unfinished_operation(self, *, may_conclude_merge: bool = False) -> UnresolvedWork | None:
         """The git operation that is unfinished, if any: the quick half of `resolved_tree`, which reads no tree."""
